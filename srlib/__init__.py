@@ -1,0 +1,36 @@
+"""Two ×4 super-resolution papers, AMFSR and MMSR, reproduced and put to the test."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from srlib.errors import SrlibError
+
+if TYPE_CHECKING:
+    from srlib.engine.evaluation import evaluate
+    from srlib.engine.training import train
+    from srlib.engine.upscaling import upscale
+    from srlib.methods.texture import tvat
+    from srlib.networks.weights import load_model, save_model
+
+__version__ = "0.1.0"
+__all__ = ["SrlibError", "evaluate", "load_model", "save_model", "train", "tvat", "upscale"]
+
+# Imported on first use, because torch takes seconds to load.
+_HOMES = {
+    "evaluate": "engine.evaluation",
+    "load_model": "networks.weights",
+    "save_model": "networks.weights",
+    "train": "engine.training",
+    "tvat": "methods.texture",
+    "upscale": "engine.upscaling",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'srlib' has no attribute {name!r}")
+    return getattr(import_module(f"srlib.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

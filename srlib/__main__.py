@@ -1,0 +1,5 @@
+import sys
+
+from srlib.commands.cli import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""Image files, resizing, named sets and their downloads, and patch sampling."""

@@ -1,0 +1,134 @@
+"""The one image reader and writer. Pillow does the work, and imagecodecs what needs 16 bits of colour."""
+
+import io
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import imagecodecs
+import numpy as np
+from PIL import ExifTags, Image, ImageCms, ImageOps, PngImagePlugin, UnidentifiedImageError
+
+from srlib.errors import SrlibError
+from srlib.storage import replacing
+
+PNG_HEADER_BYTES = 33  # the signature and the IHDR chunk
+PNG_BIT_DEPTH_AT = 24
+FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF")
+
+
+@dataclass(frozen=True)
+class Picture:
+    """Upright H×W×C pixels, uint8 or uint16. C is 1 (grey) or 3 (RGB), and one more with alpha."""
+
+    pixels: np.ndarray
+    colour_profile: bytes | None = None
+
+
+def read_image(path: Path) -> Picture:
+    """Read a file by its content, whatever its name. A damaged file is an error, never a partial picture."""
+    try:
+        content = path.read_bytes()
+        if not content:
+            raise ValueError("the file is empty")
+        with Image.open(io.BytesIO(content), formats=_readable_formats()) as image:
+            if getattr(image, "n_frames", 1) > 1 and image.format != "MPO":  # MPO: a JPEG with a preview
+                raise ValueError("it holds several frames; save the one that you want by itself")
+            return _read_deep(image, content) if _is_deep(image, content) else from_pil(image)
+    except UnidentifiedImageError:
+        raise SrlibError(f"{path}: not an image in any of {', '.join(FORMATS)}") from None
+    except (OSError, ValueError, SyntaxError, RuntimeError, Image.DecompressionBombError) as error:
+        raise SrlibError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def read_rgb(path: Path) -> np.ndarray:
+    """H×W×3 uint8, for training and scoring. Grey is replicated, and transparency lies on white."""
+    pixels = read_image(path).pixels
+    if pixels.dtype == np.uint8 and pixels.shape[2] == 3:
+        return pixels
+    colour, alpha = split_alpha(to_unit(pixels))
+    if alpha is not None:
+        colour = colour * alpha + (1 - alpha)
+    return from_unit(np.broadcast_to(colour, (*colour.shape[:2], 3)), np.dtype(np.uint8))
+
+
+def write_png(path: Path, picture: Picture) -> None:
+    # Run-length coding of the filtered rows is several times faster than zlib's search, and as small on photos.
+    content = imagecodecs.png_encode(np.ascontiguousarray(picture.pixels), level=1, strategy=zlib.Z_RLE)
+    with replacing(path) as aside, aside.open("wb") as file:
+        file.write(content[:PNG_HEADER_BYTES])
+        if picture.colour_profile:
+            PngImagePlugin.putchunk(file, b"iCCP", b"ICC profile\0\0" + zlib.compress(picture.colour_profile))
+        file.write(content[PNG_HEADER_BYTES:])
+
+
+def from_pil(image: Image.Image) -> Picture:
+    image = ImageOps.exif_transpose(image)
+    profile = image.info.get("icc_profile")
+    if image.mode in ("I", "F"):
+        raise SrlibError("32-bit pixels have no known range; save the image with 8 or 16 bits")
+    if image.mode.startswith("I;16"):
+        return Picture(np.array(image).astype(np.uint16)[..., None], profile)
+    if image.mode == "CMYK" and profile:
+        inks = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+        image = (
+            ImageCms.profileToProfile(image, inks, ImageCms.createProfile("sRGB"), outputMode="RGB") or image
+        )
+        profile = None
+    mode = "L" if image.mode in ("1", "L", "LA", "La") else "RGB"
+    return Picture(np.atleast_3d(np.array(image.convert(mode + "A" * image.has_transparency_data))), profile)
+
+
+def to_pil(picture: Picture) -> Image.Image:
+    image = Image.fromarray(picture.pixels[..., 0] if picture.pixels.shape[2] == 1 else picture.pixels)
+    if picture.colour_profile:
+        image.info["icc_profile"] = picture.colour_profile
+    return image
+
+
+def split_alpha(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    return (pixels[..., :-1], pixels[..., -1:]) if pixels.shape[2] in (2, 4) else (pixels, None)
+
+
+def to_unit(pixels: np.ndarray) -> np.ndarray:
+    """float32 in 0–1. Integers are scaled by their type, never by the brightest pixel."""
+    if pixels.dtype in (np.uint8, np.uint16):
+        return pixels.astype(np.float32) / np.iinfo(pixels.dtype).max
+    if pixels.dtype.kind != "f":
+        raise SrlibError(f"pixels must be uint8, uint16 or floats in 0–1, not {pixels.dtype}")
+    low, high = pixels.min(), pixels.max()
+    if not (low >= -0.25 and high <= 1.25):  # a filter's overshoot passes; 0–255, ±1 and NaN do not
+        raise SrlibError(f"float pixels must lie in 0–1, but these run from {low:g} to {high:g}")
+    return pixels.astype(np.float32)
+
+
+def from_unit(pixels: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    pixels = pixels.clip(0, 1)
+    return (pixels if dtype.kind == "f" else np.rint(pixels * np.iinfo(dtype).max)).astype(dtype)
+
+
+def _readable_formats() -> list[str]:
+    Image.init()
+    return [name for name in FORMATS if name in Image.OPEN]
+
+
+def _is_deep(image: Image.Image, content: bytes) -> bool:
+    """Whether Pillow would cut the file's pixels down to 8 bits."""
+    if image.format == "TIFF" and image.mode in ("RGB", "RGBA"):
+        return np.max(image.getexif().get(ExifTags.Base.BitsPerSample, 8)) == 16
+    return image.format == "PNG" and content[PNG_BIT_DEPTH_AT] == 16
+
+
+def _read_deep(image: Image.Image, content: bytes) -> Picture:
+    tags = dict(image.getexif())
+    pixels = np.atleast_3d(
+        (imagecodecs.png_decode if image.format == "PNG" else imagecodecs.tiff_decode)(content)
+    )
+    if tags.get(ExifTags.Base.PlanarConfiguration) == 2:
+        pixels = pixels.transpose(1, 2, 0)
+    orientation = tags.get(ExifTags.Base.Orientation, 1)
+    if orientation in (5, 6, 7, 8):
+        pixels = pixels.swapaxes(0, 1)
+    rows = -1 if orientation in (3, 4, 7, 8) else 1
+    columns = -1 if orientation in (2, 3, 6, 7) else 1
+    return Picture(np.ascontiguousarray(pixels[::rows, ::columns]), image.info.get("icc_profile"))

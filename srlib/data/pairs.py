@@ -1,0 +1,40 @@
+"""A set's images as low- and high-resolution pairs, made by the protocol."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from srlib.data.images import read_rgb
+from srlib.data.resize import SCALE, crop_to_scale, shrink
+from srlib.data.sets import ImageSet
+from srlib.errors import SrlibError
+
+
+@dataclass(frozen=True)
+class Pair:
+    """H×W×3 uint8 pixels. `hr` has exactly four times the sides of `lr`."""
+
+    name: str
+    lr: np.ndarray
+    hr: np.ndarray
+
+
+def read_pair(images: ImageSet, name: str, least_side: int = SCALE, purpose: str = "shrinking") -> Pair:
+    """One image of a set. If it is under `least_side` pixels a side, the error says that `purpose` needs them."""
+    hr = read_rgb(images.files[name])
+    if images.crop:
+        top, left = (max(side - images.crop, 0) // 2 for side in hr.shape[:2])
+        hr = hr[top : top + images.crop, left : left + images.crop]
+    height, width = hr.shape[:2]
+    if min(height, width) < least_side:
+        raise SrlibError(
+            f"{images.files[name]}: {width}×{height} pixels, "
+            f"but {purpose} needs at least {least_side}×{least_side}"
+        )
+    hr = np.ascontiguousarray(crop_to_scale(hr))
+    return Pair(name, shrink(hr), hr)
+
+
+def read_pairs(images: ImageSet, least_side: int = SCALE, purpose: str = "shrinking") -> Iterator[Pair]:
+    return (read_pair(images, name, least_side, purpose) for name in images.files)

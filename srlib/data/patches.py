@@ -1,0 +1,77 @@
+"""Training patches, cut and augmented for a whole batch at once."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+from filelock import FileLock
+from torch import Tensor
+from tqdm.auto import tqdm
+
+from srlib.data.pairs import read_pairs
+from srlib.data.resize import SCALE
+from srlib.data.sets import ImageSet
+from srlib.errors import SrlibError
+from srlib.storage import replacing
+
+
+class Patches:
+    """Samples `size`-pixel LR patches and their HR patches from a set.
+
+    The decoded pixels lie in one file in `folder`, mapped into memory. Workers share it and the system
+    pages it, so the 7 GB of DIV2K never have to fit in a process.
+    """
+
+    def __init__(self, images: ImageSet, size: int, folder: Path) -> None:
+        self.size = size
+        pixels_file, shapes_file = folder / f"{images.digest}.pixels", folder / f"{images.digest}.npy"
+        folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder / f"{images.digest}.lock"):
+            if not (pixels_file.exists() and shapes_file.exists()):
+                _pack(images, size, pixels_file, shapes_file)
+        self.shapes = np.load(shapes_file)  # each LR image's height and width
+        for path, shape in zip(images.files.values(), self.shapes, strict=True):
+            if shape.min() < size:
+                raise SrlibError(f"{path}: training needs at least {size * SCALE}×{size * SCALE} pixels")
+        self.pixels = torch.from_numpy(np.memmap(pixels_file, np.uint8, mode="c")).view(-1, 3)
+        lengths = self.shapes.prod(axis=1) * (1 + SCALE**2)
+        self.starts = lengths.cumsum() - lengths
+
+    def choose(self, rng: np.random.Generator, batch: int) -> Tensor:
+        """Where a batch lies: 2×N×3 integers, for LR and HR, of (first pixel, step down, step across).
+
+        A flip negates a step and a transposition swaps the two, which gives all eight symmetries.
+        """
+        image = rng.integers(len(self.shapes), size=batch)
+        height, width = self.shapes[image].T
+        top, left = rng.integers(height - self.size + 1), rng.integers(width - self.size + 1)
+        flip_rows, flip_columns, transpose = rng.integers(2, size=(3, batch))
+        places = []
+        for scale, start in ((1, self.starts[image]), (SCALE, self.starts[image] + height * width)):
+            last, row = self.size * scale - 1, width * scale
+            first = start + (top * scale + flip_rows * last) * row + left * scale + flip_columns * last
+            steps = np.stack([row * (1 - 2 * flip_rows), 1 - 2 * flip_columns])
+            places.append(np.stack([first, *np.where(transpose, steps[::-1], steps)], axis=1))
+        return torch.from_numpy(np.stack(places))
+
+    def cut(self, places: Tensor, device: torch.device) -> tuple[Tensor, Tensor]:
+        """The LR and HR batches at `places`, as N×3×H×W floats in 0–1."""
+        return self._cut(places[0], self.size, device), self._cut(places[1], self.size * SCALE, device)
+
+    def _cut(self, places: Tensor, side: int, device: torch.device) -> Tensor:
+        first, down, across = places.T[..., None, None]
+        offsets = torch.arange(side, device=places.device)
+        patches = self.pixels[first + down * offsets[:, None] + across * offsets]
+        return patches.to(device).permute(0, 3, 1, 2) / 255
+
+
+def _pack(images: ImageSet, size: int, pixels_file: Path, shapes_file: Path) -> None:
+    shapes = []
+    pairs = read_pairs(images, size * SCALE, "training")
+    with replacing(pixels_file) as aside, aside.open("wb") as file:
+        for pair in tqdm(pairs, "reading images", len(images.files), leave=False, delay=2):
+            file.write(pair.lr.data)
+            file.write(pair.hr.data)
+            shapes.append(pair.lr.shape[:2])
+    with replacing(shapes_file) as aside, aside.open("wb") as file:
+        np.save(file, np.array(shapes, np.int64))

@@ -1,0 +1,1 @@
+"""One trainer, its losses, the metrics and one upscaler."""

@@ -1,0 +1,49 @@
+"""The pretrained files behind the losses and metrics. A missing one is an error: nothing stands in for it."""
+
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+from srlib.data.downloads import Download, HubFile, find_or_fetch
+from srlib.errors import SrlibError
+
+_IQA = "chaofengc/IQA-PyTorch-Weights"
+_ALEXNET = Download(
+    "https://download.pytorch.org/models/alexnet-owt-7be5be79.pth",
+    "sha256:7be5be791159472b1fbf3c69796f7cb30dca7ad8466c2df70058c37116cdee02",
+)
+_VGG16 = HubFile(
+    "timm/vgg16.tv_in1k",
+    "model.safetensors",
+    "57b026918159a6bf9faf8405c3a551903768e7138989d9c6224a14227203fad8",
+)
+# The names that each may have under `weights/`, and where it comes from otherwise.
+FILES: dict[str, tuple[tuple[str, ...], Download | HubFile]] = {
+    "alexnet": (("alexnet-owt-7be5be79.pth", "alexnet_features.safetensors"), _ALEXNET),
+    "vgg16": (("vgg16.safetensors",), _VGG16),
+    "vgg19": (("vgg19.safetensors",), HubFile("timm/vgg19.tv_in1k", "model.safetensors")),
+    "niqe": (("niqe_modelparameters.mat",), HubFile(_IQA, "niqe_modelparameters.mat")),
+    "ma": (("NRQM_model.mat",), HubFile(_IQA, "NRQM_model.mat")),
+}
+
+
+def pretrained_file(name: str) -> Path:
+    return find_or_fetch(*FILES[name])
+
+
+def pretrained_convs(name: str) -> dict[str, Tensor]:
+    """A torchvision network's `features`, keyed "N.weight" and "N.bias". The classifier is never read."""
+    path, prefix = pretrained_file(name), "features."
+    try:
+        if path.suffix == ".pth":
+            tensors = torch.load(path, "cpu", weights_only=True)
+        else:
+            with safe_open(path, "pt") as file:
+                tensors = {key: file.get_tensor(key) for key in list(file.keys()) if key.startswith(prefix)}
+    except (SafetensorError, RuntimeError) as error:
+        raise SrlibError(f"{path} is damaged ({error}); delete it and it will be downloaded again") from None
+    return {
+        key.removeprefix(prefix): value.float() for key, value in tensors.items() if key.startswith(prefix)
+    }

@@ -1,0 +1,45 @@
+"""Checkpoints: all that a stage needs in order to go on, and what it must be asked for to be allowed to."""
+
+import json
+import pickle
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from srlib.errors import SrlibError
+from srlib.storage import check_stamp, replacing, stamp
+
+
+def save_checkpoint(path: Path, settings: dict[str, Any], content: dict[str, Any]) -> None:
+    with replacing(path) as aside, aside.open("wb") as file:
+        torch.save(stamp("checkpoint") | {"settings": json.dumps(settings)} | content, file)
+
+
+def load_checkpoint(path: Path, settings: dict[str, Any] | None = None) -> dict[str, Any]:
+    """With `settings`, a checkpoint made under other ones is refused, naming the difference."""
+    try:
+        stored = torch.load(path, "cpu", weights_only=True)
+    except (RuntimeError, EOFError, OSError, pickle.UnpicklingError):
+        raise SrlibError(f"{path}: the checkpoint is damaged; delete it to train this stage again") from None
+    check_stamp("checkpoint", stored, path)
+    if settings and (
+        changes := _differences(json.loads(stored["settings"]), json.loads(json.dumps(settings)))
+    ):
+        raise SrlibError(
+            f"{path.parent} holds a run with other settings ({'; '.join(changes[:3])}). "
+            "Repeat those to resume it, or choose another folder"
+        )
+    return stored
+
+
+def _differences(before: Any, now: Any, name: str = "") -> list[str]:
+    if isinstance(before, dict) and isinstance(now, dict):
+        return [
+            change
+            for key in before | now
+            for change in _differences(
+                before.get(key, "absent"), now.get(key, "absent"), f"{name} {key}".strip()
+            )
+        ]
+    return [] if before == now else [f"{name} was {before}, is now {now}"]

@@ -1,0 +1,43 @@
+"""A digest of what a network computes, so that editing a module of your own makes it another network."""
+
+import copy
+import hashlib
+from dataclasses import asdict
+from typing import Any
+
+import torch
+from torch import nn
+
+from srlib.networks.layers import require_scale, seeded
+from srlib.networks.mfsr import MFSR
+from srlib.networks.srgan import SRGAN
+
+
+def describe_network(network: MFSR | SRGAN | nn.Module) -> dict[str, Any]:
+    """A built-in description as plain data, or a module's class and fingerprint."""
+    details = {"fingerprint": fingerprint(network)} if isinstance(network, nn.Module) else asdict(network)
+    return {"class": type(network).__name__} | details
+
+
+def fingerprint(network: nn.Module) -> str:
+    """Covers the weights, and every operation of a forward pass in training and in evaluation.
+
+    Source text would miss the helpers and globals that a module uses, and would change with its comments.
+    """
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    network = copy.deepcopy(network).cpu()
+    found = hashlib.sha256(repr([parameter.requires_grad for parameter in network.parameters()]).encode())
+    for name, tensor in network.state_dict().items():
+        found.update(name.encode() + tensor.float().numpy().tobytes())
+    for training in (True, False):
+        with seeded(0), torch.no_grad():
+            probe = torch.rand(2, 3, 16, 16)
+            network.train(training)
+            graph = make_fx(lambda lr: require_scale(lr, network(lr)), _error_on_data_dependent_ops=False)(
+                probe
+            )
+        found.update(graph.code.encode())
+        for constant in graph.buffers():  # tensors that the module reads without owning them
+            found.update(constant.float().numpy().tobytes())
+    return found.hexdigest()[:12]

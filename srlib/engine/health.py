@@ -1,0 +1,47 @@
+"""Watching a run on images that it does not train on, and telling a failed run from a weak one."""
+
+import math
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from srlib.data.pairs import Pair
+from srlib.engine.upscaling import NotFinite, upscale
+
+COLOUR_BLOCK = 16  # HR pixels: over this many, invented texture averages out and a colour cast does not
+COLLAPSE_LEVELS = 6.0
+DIVERGENCE_DB = 6.0  # a sound perceptual stage gives up 1 to 4 dB
+
+
+def watch(network: nn.Module, pairs: list[Pair]) -> dict[str, float]:
+    """The mean RGB PSNR, and the colour error: the RMS error of block means, in 8-bit levels."""
+    scores = []
+    for pair in pairs:
+        try:
+            sr = upscale(pair.lr, network)
+        except NotFinite:
+            return {"rgb_psnr": math.nan, "colour_error": math.nan}
+        error = torch.from_numpy(sr.astype(np.float32) - pair.hr).permute(2, 0, 1)
+        blocks = F.avg_pool2d(error, COLOUR_BLOCK, ceil_mode=True)
+        mse = max(
+            float(error.square().mean()), 1 / 12
+        )  # no finer than 8-bit rounding: a flat image stays finite
+        scores.append((10 * math.log10(255**2 / mse), float(blocks.square().mean().sqrt())))
+    psnr, colour_error = np.mean(scores, axis=0).tolist()
+    return {"rgb_psnr": psnr, "colour_error": colour_error}
+
+
+def diagnose(first: dict[str, float], last: dict[str, float]) -> tuple[str, str]:
+    """The status ("ok", "collapsed" or "diverged") and its reason, from a learning curve's two ends."""
+    if broken := [name for name, value in last.items() if not math.isfinite(value)]:
+        return "diverged", f"{broken[0]} was not finite by step {last['step']}"
+    if last["colour_error"] > max(COLLAPSE_LEVELS, 2 * first["colour_error"]):
+        return (
+            "collapsed",
+            f"colour error rose from {first['colour_error']:.1f} to {last['colour_error']:.1f} levels",
+        )
+    if last["rgb_psnr"] < first["rgb_psnr"] - DIVERGENCE_DB:
+        return "diverged", f"PSNR fell from {first['rgb_psnr']:.1f} to {last['rgb_psnr']:.1f} dB"
+    return "ok", ""

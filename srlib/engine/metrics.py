@@ -1,0 +1,128 @@
+"""The metrics, through pyiqa and lpips, set to the field's protocol. Each is loaded once a process."""
+
+import hashlib
+import math
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from srlib.devices import default_device
+from srlib.engine.backbones import pretrained_convs, pretrained_file
+from srlib.errors import SrlibError, require_choice
+
+# Raise this with any change that alters a score: it is part of every scoring's key.
+SCORING_REVISION = 1
+ON_LUMA = {"test_y_channel": True, "color_space": "ycbcr", "crop_border": 4}
+KEPT_FEATURE_BYTES = 2**30
+
+
+@dataclass(frozen=True)
+class Metric:
+    label: str
+    higher_is_better: bool
+    least_side: int  # of the HR image
+    decimals: int
+    files: tuple[str, ...] = ()
+
+
+METRICS = {
+    "psnr": Metric("PSNR", True, 12, 3),
+    "ssim": Metric("SSIM", True, 20, 4),
+    "lpips": Metric("LPIPS", False, 32, 4, ("alexnet",)),
+    "lpips-vgg": Metric("LPIPS-VGG", False, 16, 4, ("vgg16",)),
+    "niqe": Metric("NIQE", False, 200, 3, ("niqe",)),  # two 96-pixel blocks each way, inside the border
+    "ma": Metric("Ma", True, 200, 3, ("ma",)),
+    "pi": Metric("PI", False, 200, 3, ("niqe", "ma")),
+}
+
+
+class Scorer:
+    """Scores H×W×3 uint8 outputs against their references. Making one fetches the files that it needs."""
+
+    def __init__(self, metrics: str | Sequence[str]) -> None:
+        names = metrics.split(",") if isinstance(metrics, str) else metrics
+        self.names = list(dict.fromkeys(name.strip().lower() for name in names))
+        for name in self.names or [""]:
+            require_choice("metric", name, METRICS)
+        if not (find_spec("pyiqa") and find_spec("lpips")):
+            raise SrlibError('scoring needs pyiqa and lpips: pip install ".[metrics]" in a clone of srlib')
+        self.files = {file: pretrained_file(file) for name in self.names for file in METRICS[name].files}
+        neediest = max((METRICS[name] for name in self.names), key=lambda metric: metric.least_side)
+        self.least_side, self.neediest = neediest.least_side, neediest.label
+
+    @torch.no_grad()
+    def __call__(self, output: np.ndarray, reference: np.ndarray) -> dict[str, float]:
+        """A score that is undefined, such as a flat image's NIQE, is NaN."""
+        sr, hr = (
+            torch.tensor(pixels, device=default_device()).permute(2, 0, 1)[None] / 255
+            for pixels in (output, reference)
+        )
+
+        @cache
+        def score(name: str) -> float:
+            if name == "pi":
+                return ((10 - score("ma")) + score("niqe")) / 2  # AMFSR's Eq. 17
+            return _load(name, *(self.files[file] for file in METRICS[name].files))(sr, hr)
+
+        return {name: score(name) for name in self.names}
+
+
+@cache
+def _load(name: str, file: Path | None = None) -> Callable[[Tensor, Tensor], float]:
+    if name in ("lpips", "lpips-vgg"):
+        return _Lpips("alex" if name == "lpips" else "vgg", METRICS[name].files[0])
+    from pyiqa.archs import niqe_arch, nrqm_arch, psnr_arch, ssim_arch
+
+    if name in ("psnr", "ssim"):
+        compare = psnr_arch.PSNR(eps=0, **ON_LUMA) if name == "psnr" else ssim_arch.SSIM(**ON_LUMA)
+        return lambda sr, hr: float(compare(sr, hr))
+    judge = (niqe_arch.NIQE if name == "niqe" else nrqm_arch.NRQM)(pretrained_model_path=str(file), **ON_LUMA)
+
+    def judge_alone(sr: Tensor, hr: Tensor) -> float:
+        try:
+            return float(judge(sr))
+        except (torch.linalg.LinAlgError, AssertionError):  # no variance to fit a distribution to
+            return math.nan
+
+    return judge_alone
+
+
+class _Lpips:
+    """LPIPS v0.1 on whole RGB images. The references' features are kept, which halves the work after one model."""
+
+    def __init__(self, net: str, backbone: str) -> None:
+        import lpips
+
+        with torch.device("meta"), warnings.catch_warnings(action="ignore", category=UserWarning):
+            model = lpips.LPIPS(net=net, pretrained=False, pnet_rand=True, verbose=False)
+        convs = pretrained_convs(backbone)
+        model.net.load_state_dict(
+            {key: convs[key.partition(".")[2]] for key in model.net.state_dict()}, assign=True
+        )
+        with (files("lpips") / f"weights/v0.1/{net}.pth").open("rb") as heads:
+            model.load_state_dict(torch.load(heads, "cpu", weights_only=True), strict=False, assign=True)
+        self.model = model.to(default_device(), memory_format=torch.channels_last).eval()
+        self.normalise = lpips.normalize_tensor
+        self.kept: dict[bytes, list[Tensor]] = {}
+        self.kept_bytes = 0
+
+    def __call__(self, sr: Tensor, hr: Tensor) -> float:
+        key = hashlib.sha1(np.ascontiguousarray(hr.numpy(force=True)).data).digest() + repr(hr.shape).encode()
+        reference = self.kept.get(key) or self._features(hr)
+        size = sum(features.nbytes for features in reference)
+        if key not in self.kept and self.kept_bytes + size <= KEPT_FEATURE_BYTES:
+            self.kept[key] = reference
+            self.kept_bytes += size
+        layers = zip(self.model.lins, self._features(sr), reference, strict=True)
+        return sum(float(head((ours - theirs) ** 2).mean()) for head, ours, theirs in layers)
+
+    def _features(self, image: Tensor) -> list[Tensor]:
+        return [self.normalise(layer) for layer in self.model.net(self.model.scaling_layer(2 * image - 1))]

@@ -1,0 +1,94 @@
+"""Adam and Muon, written over whole lists of tensors, with no step that waits for the device."""
+
+from collections import defaultdict
+
+import torch
+from torch import Tensor, nn
+from torch.optim.adam import adam
+
+ADAM_BETAS = (0.9, 0.99)
+MUON_MOMENTUM = 0.9
+
+
+class Optimiser:
+    """Adam, with Muon on the hidden layers if `muon_rate` is given.
+
+    Torch's own Muon takes no convs and orthogonalises one matrix at a time. An RRDB trunk has hundreds of
+    convs in five shapes, so here each shape is one batch.
+    """
+
+    def __init__(self, network: nn.Module, rate: float, muon_rate: float | None = None) -> None:
+        self.rate, self.muon_rate = rate, muon_rate or 0.0
+        self.parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
+        by_shape: dict[torch.Size, list[int]] = defaultdict(list)
+        self.adam_indices: list[int] = []
+        for index, parameter in enumerate(self.parameters):
+            hidden = parameter.ndim >= 2 and min(parameter.shape[:2]) > 3  # neither reads nor writes RGB
+            (by_shape[parameter.shape] if muon_rate and hidden else self.adam_indices).append(index)
+        self.muon_groups = list(by_shape.values())
+        adam_parameters = [self.parameters[index] for index in self.adam_indices]
+        self.state = {
+            "mean": [torch.zeros_like(parameter) for parameter in adam_parameters],
+            "square": [torch.zeros_like(parameter) for parameter in adam_parameters],
+            "count": [parameter.new_zeros(()) for parameter in adam_parameters],
+            "momentum": [
+                self.parameters[group[0]].new_zeros(len(group), *shape) for shape, group in by_shape.items()
+            ],
+        }
+
+    def gradients(self, loss: Tensor, keep_graph: bool = False) -> list[Tensor]:
+        """Laid out in memory as their parameters are, which fused Adam relies on."""
+        found = torch.autograd.grad(loss, self.parameters, retain_graph=keep_graph, materialize_grads=True)
+        return [
+            gradient
+            if gradient.stride() == parameter.stride()
+            else torch.empty_like(parameter).copy_(gradient)
+            for gradient, parameter in zip(found, self.parameters, strict=True)
+        ]
+
+    @torch.no_grad()
+    def step(self, gradients: list[Tensor], rate_factor: Tensor) -> None:
+        adam(
+            [self.parameters[index] for index in self.adam_indices],
+            [gradients[index] for index in self.adam_indices],
+            self.state["mean"],
+            self.state["square"],
+            [],
+            self.state["count"],
+            fused=True,
+            amsgrad=False,
+            beta1=ADAM_BETAS[0],
+            beta2=ADAM_BETAS[1],
+            lr=self.rate * rate_factor,
+            weight_decay=0.0,
+            eps=1e-8,
+            maximize=False,
+        )
+        for group, momentum in zip(self.muon_groups, self.state["momentum"], strict=True):
+            gradient = torch.stack([gradients[index] for index in group])
+            momentum.lerp_(gradient, 1 - MUON_MOMENTUM)
+            update = orthogonalise(gradient.lerp(momentum, MUON_MOMENTUM).flatten(2))  # Nesterov
+            update *= self.muon_rate * rate_factor
+            torch._foreach_sub_(
+                [self.parameters[index] for index in group], update.reshape(momentum.shape).unbind()
+            )
+
+    def state_dict(self) -> dict[str, list[Tensor]]:
+        return self.state
+
+    def load_state_dict(self, state: dict[str, list[Tensor]]) -> None:
+        for name, tensors in self.state.items():
+            for tensor, stored in zip(tensors, state[name], strict=True):
+                tensor.copy_(stored)
+
+
+def orthogonalise(matrices: Tensor) -> Tensor:
+    """Bring every singular value of each matrix near 1, by Muon's five quintic Newton–Schulz steps."""
+    if matrices.shape[1] > matrices.shape[2]:
+        return orthogonalise(matrices.mT).mT
+    matrices = matrices / (torch.linalg.matrix_norm(matrices, keepdim=True) + 1e-20)
+    for _ in range(5):
+        gram = matrices @ matrices.mT
+        polynomial = torch.baddbmm(gram, gram, gram, beta=-4.7750, alpha=2.0315)
+        matrices = torch.baddbmm(matrices, polynomial, matrices, beta=3.4445)
+    return matrices

@@ -1,0 +1,111 @@
+"""How a network is trained, as data: the `paper` recipe and the `fast` one."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from srlib.errors import SrlibError, require_choice, require_count
+
+Norm = Literal["mse", "l1"]
+
+
+@dataclass(frozen=True)
+class Loss:
+    """The weights of AMFSR's Eq. 4. A term at 0 is not computed."""
+
+    perceptual: float = 0.0  # Eq. 5
+    adversarial: float = 0.0  # α, Eq. 3
+    pixel: float = 1.0  # β, Eq. 6
+    edge: float = 0.0  # γ, Eq. 7; only a network with a parallel edge module has this term
+    pixel_norm: Norm = "mse"
+    feature_norm: Norm = "mse"
+    backbone: Literal["vgg19", "vgg16"] = "vgg19"
+
+    def __post_init__(self) -> None:
+        for norm in (self.pixel_norm, self.feature_norm):
+            require_choice("norm", norm, ("mse", "l1"))
+        require_choice("backbone", self.backbone, ("vgg19", "vgg16"))
+        weights = (self.perceptual, self.adversarial, self.pixel, self.edge)
+        if min(weights) < 0 or not any(weights):
+            raise SrlibError(f"loss weights must be at least 0, and one of them above it, not {weights}")
+
+
+@dataclass(frozen=True)
+class Stage:
+    steps: int
+    loss: Loss
+    rate: float  # Adam's, for the discriminator too
+    muon_rate: float | None = None  # Muon takes the hidden layers from Adam
+    halve_at: tuple[float, ...] | None = None  # shares of the run; None is a warm-up and a linear decay
+    ema: float = 0.0
+    batch: int = 16
+    patch: int = 32  # in LR pixels
+    discriminator_depth: int = 8
+    discriminator_width: int = 64
+
+    def __post_init__(self) -> None:
+        for name in ("steps", "batch", "patch"):
+            require_count(name, getattr(self, name))
+        if self.loss.perceptual or self.loss.adversarial:
+            require_count("stage 2's patch", self.patch, 8)  # VGG and the discriminator halve it four times
+
+    def rate_factor(self, step: int) -> float:
+        """The share of the peak rates at `step`, counted from 0."""
+        if self.halve_at is not None:
+            return 0.5 ** sum(step >= share * self.steps for share in self.halve_at)
+        return min((step + 1) / max(0.05 * self.steps, 3), 1.0) * (1 - step / self.steps)
+
+    def ema_decay(self, step: int) -> float:
+        """Starts low, so that a short run is not held back by its initial weights."""
+        return min(self.ema, (1 + step) / (10 + step))
+
+    def with_loss(self, **changes: Any) -> "Stage":
+        return replace(self, loss=replace(self.loss, **changes))
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Stage 1 (Eqs. 6 and 7), stage 2 (Eq. 4), and whether networks get the bicubic skip."""
+
+    name: str
+    pixel: Stage
+    perceptual: Stage
+    skip: bool
+
+    def sized(self, steps: int, perceptual_steps: int, **both_stages: Any) -> "Recipe":
+        return replace(
+            self,
+            pixel=replace(self.pixel, steps=steps, **both_stages),
+            perceptual=replace(self.perceptual, steps=perceptual_steps, **both_stages),
+        )
+
+    def with_loss(self, **changes: Any) -> "Recipe":
+        """The same change to both stages, such as `edge=0`."""
+        return replace(
+            self, pixel=self.pixel.with_loss(**changes), perceptual=self.perceptual.with_loss(**changes)
+        )
+
+
+_EQS_6_AND_7 = Loss(pixel=1.0, edge=1.0)
+_EQ_4 = Loss(perceptual=1.0, adversarial=5.6e-3, pixel=2e-2, edge=1e-4)  # AMFSR's Table 4
+
+PAPER = Recipe(
+    "paper",
+    pixel=Stage(1_000_000, _EQS_6_AND_7, rate=2e-4, halve_at=(0.2, 0.4, 0.6, 0.8)),
+    perceptual=Stage(400_000, _EQ_4, rate=1e-4, halve_at=(0.125, 0.25, 0.5, 0.75)),
+    skip=False,
+)
+FAST = Recipe(
+    "fast",
+    pixel=Stage(1000, _EQS_6_AND_7, rate=2e-3, muon_rate=0.02, ema=0.99, batch=8, patch=24),
+    perceptual=Stage(
+        200,
+        replace(_EQ_4, backbone="vgg16", feature_norm="l1"),
+        rate=2e-4,
+        muon_rate=1e-3,
+        ema=0.99,
+        batch=8,
+        patch=24,
+    ),
+    skip=True,
+)
+RECIPES = {"paper": PAPER, "fast": FAST}

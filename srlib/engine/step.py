@@ -1,0 +1,114 @@
+"""One step of training, for every network and both stages, and all the state that it changes."""
+
+import copy
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from srlib.engine.losses import NORMS, VGGFeatures, relativistic_loss
+from srlib.engine.optimisers import Optimiser
+from srlib.engine.recipes import Stage
+from srlib.networks.discriminator import Discriminator
+from srlib.networks.layers import bicubic_skip, build, conv, require_scale, start_at_zero
+from srlib.networks.mfsr import MFSRNetwork
+
+
+def has_edge_branch(network: nn.Module) -> bool:
+    """Whether Eq. 7 applies. A subclass with a `forward` of its own is trained through that, without it."""
+    own_forward = type(network).forward is not MFSRNetwork.forward
+    return isinstance(network, MFSRNetwork) and not own_forward and network.config.edge == "parallel"
+
+
+class Trainee(nn.Module):
+    """A network with the head that only training needs: G_θ2 of Eq. 7, on a parallel edge module."""
+
+    def __init__(self, network: nn.Module, seed: int) -> None:
+        super().__init__()
+        self.network: Any = network
+        if has_edge_branch(network):
+            self.edge_head = build(lambda: conv(self.network.config.width, 3), seed)
+            if self.network.config.skip:
+                start_at_zero(self.edge_head)
+
+    def forward(self, lr: Tensor, with_edge_image: bool) -> tuple[Tensor, Tensor | None]:
+        if not (with_edge_image and hasattr(self, "edge_head")):
+            return require_scale(lr, self.network(lr)), None
+        sr, edges = self.network.reconstruct(self.network.encode(lr))
+        return sr, self.edge_head(edges) + (bicubic_skip(lr) if self.network.config.skip else 0)
+
+
+class TrainingStep:
+    """Calling it takes one step on a batch, and never waits for the device."""
+
+    def __init__(self, trainee: Trainee, stage: Stage, seed: int, device: torch.device) -> None:
+        self.loss = stage.loss
+        self.trainee = trainee.to(device).train()
+        self.average = copy.deepcopy(trainee).eval()
+        self.optimiser = Optimiser(trainee, stage.rate, stage.muon_rate)
+        self.stateful: dict[str, Any] = {
+            "trainee": trainee,
+            "average": self.average,
+            "optimiser": self.optimiser,
+        }
+        if self.loss.perceptual:
+            self.features = VGGFeatures(self.loss.backbone).to(device)
+        if self.loss.adversarial:
+            critic = build(lambda: Discriminator(stage.discriminator_depth, stage.discriminator_width), seed)
+            self.critic = critic.to(device)
+            self.critic_optimiser = Optimiser(critic, stage.rate)
+            self.stateful |= {"critic": critic, "critic_optimiser": self.critic_optimiser}
+        self._weights = list(self.average.parameters()), list(trainee.parameters())
+        self._buffers = list(self.average.buffers()), list(trainee.buffers())
+
+    def __call__(self, lr: Tensor, hr: Tensor, rate_factor: Tensor, ema_decay: Tensor) -> dict[str, Tensor]:
+        """Returns each term of the loss, unweighted."""
+        terms = self.terms(lr, hr)
+        total = torch.stack(list(self._weighted(terms).values())).sum()
+        gradients = self.optimiser.gradients(total, keep_graph="discriminator" in terms)
+        if "discriminator" in terms:
+            self.critic_optimiser.step(self.critic_optimiser.gradients(terms["discriminator"]), rate_factor)
+        self.optimiser.step(gradients, rate_factor)
+        self._update_average(ema_decay)
+        return {name: value.detach() for name, value in terms.items()}
+
+    def terms(self, lr: Tensor, hr: Tensor) -> dict[str, Tensor]:
+        sr, edge_image = self.trainee(lr, with_edge_image=self.loss.edge > 0)
+        terms = {"pixel": NORMS[self.loss.pixel_norm](sr, hr)}  # Eq. 6
+        if edge_image is not None:
+            terms["edge"] = NORMS[self.loss.pixel_norm](edge_image, hr)  # Eq. 7
+        if self.loss.perceptual:
+            terms["perceptual"] = NORMS[self.loss.feature_norm](self.features(sr), self.features(hr))  # Eq. 5
+        if self.loss.adversarial:
+            # Both players move from the same logits: two passes through the discriminator, not five.
+            real, fake = self.critic(hr), self.critic(sr)
+            terms["discriminator"] = relativistic_loss(real, fake)  # Eq. 2
+            terms["adversarial"] = relativistic_loss(fake, real)  # Eq. 3
+        return terms
+
+    def gradient_norms(self, lr: Tensor, hr: Tensor) -> dict[str, float]:
+        """How hard each weighted term pulls on the generator."""
+        return {
+            name: float(torch.nn.utils.get_total_norm(self.optimiser.gradients(term, keep_graph=True)))
+            for name, term in self._weighted(self.terms(lr, hr)).items()
+        }
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: part.state_dict() for name, part in self.stateful.items()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name, part in self.stateful.items():
+            part.load_state_dict(state[name])
+
+    def _weighted(self, terms: dict[str, Tensor]) -> dict[str, Tensor]:
+        """The summands of Eq. 4."""
+        return {
+            name: getattr(self.loss, name) * term for name, term in terms.items() if name != "discriminator"
+        }
+
+    @torch.no_grad()
+    def _update_average(self, decay: Tensor) -> None:
+        averages, weights = self._weights
+        torch._foreach_lerp_(averages, weights, float(1 - decay))
+        for average, buffer in zip(*self._buffers, strict=True):
+            average.copy_(buffer)

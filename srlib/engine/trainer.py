@@ -1,0 +1,102 @@
+"""The training loop: one stage of one network, with its learning curve and checkpoints."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from srlib.data.pairs import Pair
+from srlib.data.patches import Patches
+from srlib.engine.checkpoints import load_checkpoint, save_checkpoint
+from srlib.engine.health import diagnose, watch
+from srlib.engine.recipes import Stage
+from srlib.engine.step import Trainee, TrainingStep
+
+# Raise this with any change that alters what training gives: it is part of every run's key.
+TRAINING_REVISION = 1
+CHECKPOINT_SECONDS = 30.0
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How a stage ended. A point of `curve` has the step, each loss term since the last point, and `watch`."""
+
+    status: str
+    reason: str
+    curve: list[dict[str, float]]
+    gradient_norms: dict[str, float]
+    seconds: float
+
+
+def run_stage(
+    trainee: Trainee,
+    stage: Stage,
+    patches: Patches,
+    watched: list[Pair],
+    *,
+    seed: int,
+    device: torch.device,
+    checkpoint: Path,
+    identity: dict[str, Any],
+    report: Callable[[int], object] = lambda steps_done: None,
+) -> Outcome:
+    """Train, or go on from `checkpoint` if it was made with the same settings and `identity`.
+
+    `trainee` ends with its averaged weights. A step depends on the seed and its number alone, so on the CPU,
+    with the same threads, a resumed run equals an unbroken one bit for bit.
+    """
+    settings = identity | asdict(stage) | {"seed": seed, "training revision": TRAINING_REVISION}
+    take_step = TrainingStep(trainee, stage, seed, device)
+    # `sums` adds up the loss terms since the curve's last point.
+    progress: dict[str, Any] = {"step": 0, "seconds": 0.0, "sums": {}, "curve": []}
+    if checkpoint.exists():
+        stored = load_checkpoint(checkpoint, settings)
+        take_step.load_state_dict(stored["state"])
+        progress = stored["progress"]
+    curve, sums = progress["curve"], {name: value.to(device) for name, value in progress["sums"].items()}
+    started, last_saved = time.perf_counter() - progress["seconds"], time.perf_counter()
+    marks = np.linspace(0, stage.steps, min(max(stage.steps // 10, 1), 20) + 1).round().astype(int).tolist()
+
+    def mark(step: int) -> None:
+        means = {name: float(sums.pop(name)) / (step - curve[-1]["step"]) for name in list(sums)}
+        curve.append({"step": step} | means | watch(take_step.average.network, watched))
+
+    def batch(step: int) -> tuple[torch.Tensor, torch.Tensor]:
+        # Stage 2 has a stream of its own, or it would see stage 1's patches again.
+        rng = np.random.default_rng([seed, bool(stage.loss.perceptual or stage.loss.adversarial), step])
+        torch.manual_seed(int(rng.integers(2**63)))  # for dropout or noise in a network of the user's
+        return patches.cut(patches.choose(rng, stage.batch), device)
+
+    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []), torch.enable_grad():
+        if not curve:
+            mark(0)
+        for step in range(progress["step"], stage.steps):
+            schedule = torch.tensor([stage.rate_factor(step), stage.ema_decay(step)]).to(
+                device, non_blocking=True
+            )
+            for name, value in take_step(*batch(step), *schedule).items():
+                sums[name] = sums.get(name, 0) + value
+            done = step + 1
+            report(done)
+            due = done == stage.steps or time.perf_counter() - last_saved > CHECKPOINT_SECONDS
+            if done in marks or (due and not _is_finite(take_step)):
+                mark(done)
+                if not all(map(math.isfinite, curve[-1].values())):
+                    return Outcome(*diagnose(curve[0], curve[-1]), curve, {}, time.perf_counter() - started)
+            if due:
+                progress |= {"step": done, "seconds": time.perf_counter() - started, "sums": sums}
+                save_checkpoint(checkpoint, settings, {"state": take_step.state_dict(), "progress": progress})
+                last_saved = time.perf_counter()
+        norms = take_step.gradient_norms(*batch(stage.steps)) if stage.loss.perceptual else {}
+    trainee.load_state_dict(take_step.average.state_dict())
+    trainee.eval()
+    return Outcome(*diagnose(curve[0], curve[-1]), curve, norms, progress["seconds"])
+
+
+def _is_finite(take_step: TrainingStep) -> bool:
+    return bool(torch.nn.utils.get_total_norm(take_step.trainee.parameters()).isfinite())

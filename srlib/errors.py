@@ -1,0 +1,17 @@
+"""The error for mistakes in use."""
+
+from collections.abc import Collection
+
+
+class SrlibError(ValueError):
+    """Something that the user can mend. The message is one line that names the cause."""
+
+
+def require_choice(what: str, value: object, choices: Collection[object]) -> None:
+    if value not in choices:
+        raise SrlibError(f"unknown {what} {value!r}: choose from {', '.join(map(str, choices))}")
+
+
+def require_count(what: str, value: object, least: int = 1) -> None:
+    if not hasattr(value, "__index__") or value.__index__() < least:
+        raise SrlibError(f"{what} must be a whole number of at least {least}, not {value!r}")

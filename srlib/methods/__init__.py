@@ -1,0 +1,1 @@
+"""What the papers add around their networks."""

@@ -1,0 +1,36 @@
+"""The baseline of every table."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from srlib.data.resize import SCALE, cubic
+
+
+class Bicubic(nn.Module):
+    """MATLAB's bicubic enlargement (a = −0.5, symmetric padding, height first), of any number of channels.
+
+    Torch's own has a = −0.75 and scores 0.2 dB more on Set5, so it is not the baseline that papers print.
+    """
+
+    taps: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        phases = (np.arange(SCALE) + 0.5) / SCALE - 0.5
+        taps = torch.tensor(cubic(np.arange(-2, 3)[:, None] - phases), dtype=torch.float32)
+        self.register_buffer("taps", taps, persistent=False)
+
+    def forward(self, image: Tensor) -> Tensor:
+        # MATLAB rounds an 8-bit image after each pass. Finer pixels keep their precision.
+        levels = image * 255
+        is_8_bit = ((levels - levels.round()).abs() < 1e-3).flatten(1).all(dim=1)[:, None, None, None]
+        levels = torch.where(is_8_bit, levels.round(), levels)
+        for _ in ("height", "width"):
+            levels = self._widen(levels.mT)
+            levels = torch.where(is_8_bit, (levels + 0.5).floor().clamp(0, 255), levels)
+        return levels / 255
+
+    def _widen(self, image: Tensor) -> Tensor:
+        columns = torch.as_tensor(np.pad(np.arange(image.shape[-1]), 2, "symmetric"), device=image.device)
+        return (image[..., columns].unfold(-1, 5, 1) @ self.taps).flatten(-2)

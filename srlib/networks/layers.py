@@ -1,0 +1,63 @@
+"""What the networks share: the plain convolution, the bicubic skip, and seeding by name."""
+
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from srlib.data.resize import SCALE
+from srlib.errors import SrlibError
+
+
+def conv(inputs: int, outputs: int, size: int = 3) -> nn.Conv2d:
+    return nn.Conv2d(inputs, outputs, size, padding=size // 2)
+
+
+def require_scale(lr: Tensor, sr: object) -> Tensor:
+    """Hold a network to the contract."""
+    wanted = (*lr.shape[:2], SCALE * lr.shape[2], SCALE * lr.shape[3])
+    if not isinstance(sr, Tensor) or sr.shape != wanted:
+        found = tuple(sr.shape) if isinstance(sr, Tensor) else f"a {type(sr).__name__}"
+        raise SrlibError(f"not a ×4 RGB network: it maps {tuple(lr.shape)} to {found}, not to {wanted}")
+    return sr
+
+
+def bicubic_skip(image: Tensor) -> Tensor:
+    return F.interpolate(image, scale_factor=SCALE, mode="bicubic")
+
+
+def start_at_zero(layer: nn.Module) -> None:
+    """With its last layer at zero, a network with the skip starts as bicubic and learns only what that lacks."""
+    for parameter in layer.parameters():
+        nn.init.zeros_(parameter)
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Run a block on a seeded CPU generator, and leave the caller's random state as it was."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
+
+
+def build(network: Callable[[], nn.Module], seed: int) -> nn.Module:
+    with seeded(seed):
+        return network()
+
+
+@contextmanager
+def seeded_by_name(network: nn.Module) -> Iterator[None]:
+    """Layers made in this block get initial weights that depend on the seed and their own name alone.
+
+    Two arms of a comparison then start alike in every layer that they share.
+    """
+    base = int(torch.randint(2**31, (), device="cpu"))
+    with seeded(base):
+        yield
+        for name, layer in network.named_modules():
+            if isinstance(layer, nn.Conv2d | nn.Linear):
+                torch.default_generator.manual_seed(zlib.crc32(name.encode(), base))
+                layer.reset_parameters()

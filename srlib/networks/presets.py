@@ -1,0 +1,18 @@
+"""The networks that have names."""
+
+from torch import nn
+
+from srlib.networks.mfsr import MFSR
+from srlib.networks.srgan import SRGAN
+
+PRESETS: dict[str, MFSR | SRGAN] = {
+    "mfsr-small": MFSR(blocks=2, width=32, refine="parallel", edge="parallel"),  # ours: trains on a laptop
+    "amfsr": MFSR(blocks=17, refine="parallel", edge="parallel"),
+    "esrgan": MFSR(blocks=23),
+    "esrgan-17": MFSR(blocks=17),
+    "srgan": SRGAN(blocks=16),
+}
+
+
+def count_parameters(network: nn.Module) -> int:
+    return sum(parameter.numel() for parameter in network.parameters())

@@ -1,0 +1,57 @@
+"""SRGAN's generator (MMSR Fig. 1)."""
+
+from dataclasses import dataclass
+
+from torch import Tensor, nn
+
+from srlib.errors import require_count
+from srlib.networks.layers import bicubic_skip, conv, seeded_by_name, start_at_zero
+
+
+@dataclass(frozen=True)
+class SRGAN:
+    """The X of MMSR's model X-Y is `blocks`. Y is the depth of the discriminator, which the recipe sets."""
+
+    blocks: int = 16
+    width: int = 64
+    skip: bool = False
+
+    def __post_init__(self) -> None:
+        require_count("blocks", self.blocks)
+        require_count("width", self.width)
+
+    def __call__(self) -> "SRGANNetwork":
+        return SRGANNetwork(self)
+
+
+class ResidualBlock(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.body = nn.Sequential(
+            conv(width, width), nn.BatchNorm2d(width), nn.PReLU(), conv(width, width), nn.BatchNorm2d(width)
+        )
+
+    def forward(self, features: Tensor) -> Tensor:
+        return features + self.body(features)
+
+
+class SRGANNetwork(nn.Module):
+    def __init__(self, config: SRGAN) -> None:
+        super().__init__()
+        self.config = config
+        width = config.width
+        with seeded_by_name(self):
+            self.head = nn.Sequential(conv(3, width, 9), nn.PReLU())
+            self.trunk = nn.Sequential(*(ResidualBlock(width) for _ in range(config.blocks)))
+            self.close = nn.Sequential(conv(width, width), nn.BatchNorm2d(width))
+            self.upsample = nn.Sequential(
+                *(nn.Sequential(conv(width, 4 * width), nn.PixelShuffle(2), nn.PReLU()) for _ in range(2))
+            )
+            self.tail = conv(width, 3, 9)
+        if config.skip:
+            start_at_zero(self.tail)
+
+    def forward(self, image: Tensor) -> Tensor:
+        shallow = self.head(image)
+        output = self.tail(self.upsample(shallow + self.close(self.trunk(shallow))))
+        return output + bicubic_skip(image) if self.config.skip else output

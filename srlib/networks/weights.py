@@ -1,0 +1,100 @@
+"""Weight files: ours, which carry their network's description, and other people's."""
+
+import json
+import os
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+from safetensors import SafetensorError, safe_open
+from torch import Tensor, nn
+
+from srlib.devices import default_device
+from srlib.errors import SrlibError
+from srlib.networks.bicubic import Bicubic
+from srlib.networks.layers import build
+from srlib.networks.mfsr import MFSR, MFSRNetwork
+from srlib.networks.presets import PRESETS
+from srlib.networks.srgan import SRGAN, SRGANNetwork
+from srlib.storage import check_stamp, replacing, stamp
+
+DESCRIPTIONS = {"MFSR": MFSR, "SRGAN": SRGAN}
+ModelLike = nn.Module | str | os.PathLike[str]
+
+
+def save_model(model: nn.Module, path: str | os.PathLike[str]) -> None:
+    """Write safetensors. A built-in network loads from the file alone; any other with `into=`."""
+    header = stamp("weights") | {"class": type(model).__name__}
+    if type(model) in (MFSRNetwork, SRGANNetwork):  # a subclass may compute something else
+        config: Any = model.config
+        header |= {"network": type(config).__name__, "config": asdict(config)}
+    tensors = {name: tensor.cpu().contiguous().clone() for name, tensor in model.state_dict().items()}
+    with replacing(Path(path)) as aside:
+        aside.write_bytes(safetensors.torch.save(tensors, {"srlib": json.dumps(header, default=int)}))
+
+
+def load_model(name_or_path: str | os.PathLike[str], into: nn.Module | None = None) -> nn.Module:
+    """A network ready to upscale, on the GPU if there is one: "bicubic", a weights file, or a run's folder.
+
+    `into` takes the weights of a class of your own, and stays where it is. No file can run code by being loaded.
+    """
+    model = _read(name_or_path, into).eval()
+    return model.to(default_device()) if into is None else model
+
+
+def _read(name_or_path: str | os.PathLike[str], into: nn.Module | None) -> nn.Module:
+    if name_or_path == "bicubic":
+        return Bicubic()
+    path = Path(name_or_path).expanduser()
+    if path.is_dir():
+        path = path / "model.safetensors"
+    if not path.is_file():
+        if name_or_path in PRESETS:
+            raise SrlibError(
+                f"{name_or_path} has no trained weights: make some with `srlib train --model {path}`"
+            )
+        raise SrlibError(f"{path}: no such weights file, and not the name `bicubic`")
+    header = _our_header(path)
+    if header is None:
+        from srlib.networks.foreign import load_foreign, read_tensors
+
+        return load_foreign(path) if into is None else _fill(into, read_tensors(path), path)
+    check_stamp("weights", header, path)
+    if into is None:
+        if "network" not in header:
+            raise SrlibError(
+                f"{path}: holds a {header['class']}; load it with srlib.load_model(path, into=module)"
+            )
+        into = build(DESCRIPTIONS[header["network"]](**header["config"]), seed=0)
+    return _fill(into, safetensors.torch.load_file(path), path)
+
+
+def as_model(model: ModelLike) -> nn.Module:
+    if isinstance(model, nn.Module):
+        return model
+    if not isinstance(model, str | os.PathLike):
+        raise SrlibError(f"a model is an nn.Module, a weights file or `bicubic`, not {model!r}")
+    return load_model(model)
+
+
+def _our_header(path: Path) -> dict[str, Any] | None:
+    try:
+        with safe_open(path, "pt") as file:
+            return json.loads((file.metadata() or {}).get("srlib", "null"))
+    except SafetensorError:
+        return None
+
+
+def _fill(model: nn.Module, tensors: dict[str, Tensor], path: Path) -> nn.Module:
+    # Checked first, because a failed load_state_dict leaves the user's module half overwritten.
+    wanted = {name: tuple(tensor.shape) for name, tensor in model.state_dict().items()}
+    stored = {name: tuple(tensor.shape) for name, tensor in tensors.items()}
+    for name in sorted(wanted.keys() | stored.keys()):
+        if wanted.get(name) != stored.get(name):
+            raise SrlibError(
+                f"{path}: does not fit {type(model).__name__}: {name} is {stored.get(name, 'absent')} "
+                f"in the file and {wanted.get(name, 'absent')} in the module"
+            )
+    model.load_state_dict(tensors)
+    return model

@@ -1,0 +1,51 @@
+"""What every stored file shares: a format version, a digest, and being written whole or not at all."""
+
+import hashlib
+import json
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from srlib.errors import SrlibError
+
+CHECKOUT = Path(__file__).resolve().parents[1]
+FORMATS = {"weights": 1, "checkpoint": 1, "record": 1}
+
+
+def stamp(kind: str) -> dict[str, Any]:
+    """The entries that open a stored file of this kind."""
+    return {"format": f"srlib-{kind}", "version": FORMATS[kind]}
+
+
+def check_stamp(kind: str, stored: dict[str, Any], path: Path) -> None:
+    if stored.get("format") != f"srlib-{kind}":
+        raise SrlibError(f"{path}: not an srlib {kind} file")
+    if stored["version"] > FORMATS[kind]:
+        raise SrlibError(
+            f"{path}: {kind} format {stored['version']} is newer than this srlib reads "
+            f"({FORMATS[kind]}); upgrade srlib"
+        )
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a name to write to. It replaces `path` only if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    aside = path.with_name(f".{uuid.uuid4().hex}.part")
+    try:
+        yield aside
+        aside.replace(path)
+    finally:
+        aside.unlink(missing_ok=True)
+
+
+def digest(description: object) -> str:
+    """A short hash of anything that JSON can hold, the same on every machine."""
+    return hashlib.sha256(json.dumps(description, sort_keys=True).encode()).hexdigest()[:12]
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

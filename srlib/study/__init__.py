@@ -1,0 +1,1 @@
+"""Profiles, runs and their records, fan-out, verdicts, tables and plots."""
