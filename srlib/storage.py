@@ -24,8 +24,7 @@ def check_stamp(kind: str, stored: dict[str, Any], path: Path) -> None:
         raise SrlibError(f"{path}: not an srlib {kind} file")
     if stored["version"] > FORMATS[kind]:
         raise SrlibError(
-            f"{path}: {kind} format {stored['version']} is newer than this srlib reads "
-            f"({FORMATS[kind]}); upgrade srlib"
+            f"{path}: {kind} format {stored['version']} is newer than this srlib reads ({FORMATS[kind]}); upgrade srlib"
         )
 
 
@@ -43,7 +42,8 @@ def replacing(path: Path) -> Iterator[Path]:
 
 def digest(description: object) -> str:
     """A short hash of anything that JSON can hold, the same on every machine."""
-    return hashlib.sha256(json.dumps(description, sort_keys=True).encode()).hexdigest()[:12]
+    plain = json.loads(json.dumps(description, default=float), parse_int=float)  # so that 0 and 0.0 agree
+    return hashlib.sha256(json.dumps(plain, sort_keys=True).encode()).hexdigest()[:12]
 
 
 def file_digest(path: Path) -> str:

@@ -12,11 +12,7 @@ def write_csv(table: pd.DataFrame, path: Path) -> None:
     """A name that a spreadsheet would run as a formula gets an apostrophe in front."""
 
     def defuse(cell: object) -> object:
-        return (
-            f"'{cell}"
-            if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r"))
-            else cell
-        )
+        return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
 
     with replacing(path) as aside:
         table.map(defuse).rename(columns=defuse).to_csv(aside, index=False, errors="backslashreplace")

@@ -29,18 +29,14 @@ def guarded(program: str, command: Callable[[], int]) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="srlib", description="×4 super-resolution: upscale, evaluate, train."
-    )
+    parser = argparse.ArgumentParser(prog="srlib", description="×4 super-resolution: upscale, evaluate, train.")
     parser.add_argument("--version", action="version", version=srlib.__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     upscale = commands.add_parser("upscale", help="enlarge images four times")
     upscale.set_defaults(run=_upscale)
     upscale.add_argument("inputs", nargs="+", type=Path, metavar="INPUT", help="files or folders")
-    upscale.add_argument(
-        "-o", "--out", required=True, type=Path, metavar="DIR", help="gets <stem>.png for each"
-    )
+    upscale.add_argument("-o", "--out", required=True, type=Path, metavar="DIR", help="gets <stem>.png for each")
     upscale.add_argument("--model", metavar="NAME|FILE", help="a weights file, or bicubic (the default)")
 
     evaluate = commands.add_parser("evaluate", help="score a model or a folder of outputs")
@@ -108,9 +104,7 @@ def _evaluate(arguments: argparse.Namespace) -> int:
 
     incomplete = None
     try:
-        scores = srlib.evaluate(
-            arguments.model, arguments.dataset, arguments.metrics, outputs=arguments.outputs
-        )
+        scores = srlib.evaluate(arguments.model, arguments.dataset, arguments.metrics, outputs=arguments.outputs)
     except Incomplete as error:
         scores, incomplete = error.scores, error
     if len(scores):

@@ -29,9 +29,7 @@ def plan_outputs(inputs: Sequence[Path], out: Path) -> tuple[dict[Path, Path], l
     targets = {}
     for source, stem in stems.items():
         numbered = (out / f"{stem}-{number}.png" for number in count(2))
-        names = chain(
-            [out / f"{stem}.png"], (name for name in numbered if _identity(name) not in plain_names)
-        )
+        names = chain([out / f"{stem}.png"], (name for name in numbered if _identity(name) not in plain_names))
         targets[source] = next(name for name in names if _identity(name) not in taken)
         taken.add(_identity(targets[source]))
     return targets, problems

@@ -71,9 +71,7 @@ def from_pil(image: Image.Image) -> Picture:
         return Picture(np.array(image).astype(np.uint16)[..., None], profile)
     if image.mode == "CMYK" and profile:
         inks = ImageCms.ImageCmsProfile(io.BytesIO(profile))
-        image = (
-            ImageCms.profileToProfile(image, inks, ImageCms.createProfile("sRGB"), outputMode="RGB") or image
-        )
+        image = ImageCms.profileToProfile(image, inks, ImageCms.createProfile("sRGB"), outputMode="RGB") or image
         profile = None
     mode = "L" if image.mode in ("1", "L", "LA", "La") else "RGB"
     return Picture(np.atleast_3d(np.array(image.convert(mode + "A" * image.has_transparency_data))), profile)
@@ -121,9 +119,7 @@ def _is_deep(image: Image.Image, content: bytes) -> bool:
 
 def _read_deep(image: Image.Image, content: bytes) -> Picture:
     tags = dict(image.getexif())
-    pixels = np.atleast_3d(
-        (imagecodecs.png_decode if image.format == "PNG" else imagecodecs.tiff_decode)(content)
-    )
+    pixels = np.atleast_3d((imagecodecs.png_decode if image.format == "PNG" else imagecodecs.tiff_decode)(content))
     if tags.get(ExifTags.Base.PlanarConfiguration) == 2:
         pixels = pixels.transpose(1, 2, 0)
     orientation = tags.get(ExifTags.Base.Orientation, 1)

@@ -29,8 +29,7 @@ def read_pair(images: ImageSet, name: str, least_side: int = SCALE, purpose: str
     height, width = hr.shape[:2]
     if min(height, width) < least_side:
         raise SrlibError(
-            f"{images.files[name]}: {width}×{height} pixels, "
-            f"but {purpose} needs at least {least_side}×{least_side}"
+            f"{images.files[name]}: {width}×{height} pixels, but {purpose} needs at least {least_side}×{least_side}"
         )
     hr = np.ascontiguousarray(crop_to_scale(hr))
     return Pair(name, shrink(hr), hr)

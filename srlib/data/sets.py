@@ -34,9 +34,7 @@ _DIV2K_TRAIN = Download(
 _DIV2K_VALID = Download(
     f"{_DIV2K}/DIV2K_valid_HR.zip", "sha256:20dd31fd84d777bc1cf5d6b7654a3f569c0aec74458ae094122ad1d0489900fc"
 )
-_BENCHMARKS = Download(
-    "https://cv.snu.ac.kr/research/EDSR/benchmark.tar", "md5:4ace41d33c2384b97e6b320cd0afd6ba"
-)
+_BENCHMARKS = Download("https://cv.snu.ac.kr/research/EDSR/benchmark.tar", "md5:4ace41d33c2384b97e6b320cd0afd6ba")
 _PIRM = Download("https://huggingface.co/datasets/eugenesiow/PIRM/resolve/main/data/PIRM_valid_HR.tar.gz")
 
 PUBLISHED = {
@@ -121,9 +119,7 @@ class ImageSet:
         if published := PUBLISHED.get(self.source):
             return list_images(find_or_unpack(published.folder, published.archive))
         if not Path(self.source).is_dir():
-            raise SrlibError(
-                f"{self.source}: no such folder, and not one of {', '.join((*PUBLISHED, *EMBEDDED))}"
-            )
+            raise SrlibError(f"{self.source}: no such folder, and not one of {', '.join((*PUBLISHED, *EMBEDDED))}")
         return list_images(Path(self.source))
 
 
@@ -144,16 +140,12 @@ def list_images(folder: Path) -> dict[str, Path]:
 def require_disjoint(**roles: list[ImageSet]) -> None:
     """Refuse a file that serves in two roles (training, selection, test), under whatever names."""
     contents = {
-        role: {
-            content: images.files[name] for images in sets for name, content in images.file_digests.items()
-        }
+        role: {content: images.files[name] for images in sets for name, content in images.file_digests.items()}
         for role, sets in roles.items()
     }
     for (role, files), (other_role, other_files) in combinations(contents.items(), 2):
         for content in files.keys() & other_files.keys():
-            raise SrlibError(
-                f"the {role} image {files[content]} is also the {other_role} image {other_files[content]}"
-            )
+            raise SrlibError(f"the {role} image {files[content]} is also the {other_role} image {other_files[content]}")
 
 
 def _embedded_folder() -> Path:

@@ -44,6 +44,4 @@ def pretrained_convs(name: str) -> dict[str, Tensor]:
                 tensors = {key: file.get_tensor(key) for key in list(file.keys()) if key.startswith(prefix)}
     except (SafetensorError, RuntimeError) as error:
         raise SrlibError(f"{path} is damaged ({error}); delete it and it will be downloaded again") from None
-    return {
-        key.removeprefix(prefix): value.float() for key, value in tensors.items() if key.startswith(prefix)
-    }
+    return {key.removeprefix(prefix): value.float() for key, value in tensors.items() if key.startswith(prefix)}

@@ -23,9 +23,7 @@ def load_checkpoint(path: Path, settings: dict[str, Any] | None = None) -> dict[
     except (RuntimeError, EOFError, OSError, pickle.UnpicklingError):
         raise SrlibError(f"{path}: the checkpoint is damaged; delete it to train this stage again") from None
     check_stamp("checkpoint", stored, path)
-    if settings and (
-        changes := _differences(json.loads(stored["settings"]), json.loads(json.dumps(settings)))
-    ):
+    if settings and (changes := _differences(json.loads(stored["settings"]), json.loads(json.dumps(settings)))):
         raise SrlibError(
             f"{path.parent} holds a run with other settings ({'; '.join(changes[:3])}). "
             "Repeat those to resume it, or choose another folder"
@@ -38,8 +36,6 @@ def _differences(before: Any, now: Any, name: str = "") -> list[str]:
         return [
             change
             for key in before | now
-            for change in _differences(
-                before.get(key, "absent"), now.get(key, "absent"), f"{name} {key}".strip()
-            )
+            for change in _differences(before.get(key, "absent"), now.get(key, "absent"), f"{name} {key}".strip())
         ]
     return [] if before == now else [f"{name} was {before}, is now {now}"]

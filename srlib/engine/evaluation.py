@@ -75,9 +75,7 @@ def _match_outputs(references: ImageSet, outputs: ImageSet) -> dict[str, Path]:
         raise SrlibError(f"{outputs.source}: no output for {', '.join(missing[:5])}{more}")
     for name, paths in found.items():
         if len(paths) > 1:
-            raise SrlibError(
-                f"{outputs.source}: both {paths[0].name} and {paths[1].name} could be {name}'s output"
-            )
+            raise SrlibError(f"{outputs.source}: both {paths[0].name} and {paths[1].name} could be {name}'s output")
     return {name: paths[0] for name, paths in found.items()}
 
 

@@ -34,9 +34,7 @@ def fingerprint(network: nn.Module) -> str:
         with seeded(0), torch.no_grad():
             probe = torch.rand(2, 3, 16, 16)
             network.train(training)
-            graph = make_fx(lambda lr: require_scale(lr, network(lr)), _error_on_data_dependent_ops=False)(
-                probe
-            )
+            graph = make_fx(lambda lr: require_scale(lr, network(lr)), _error_on_data_dependent_ops=False)(probe)
         found.update(graph.code.encode())
         for constant in graph.buffers():  # tensors that the module reads without owning them
             found.update(constant.float().numpy().tobytes())

@@ -25,9 +25,7 @@ def watch(network: nn.Module, pairs: list[Pair]) -> dict[str, float]:
             return {"rgb_psnr": math.nan, "colour_error": math.nan}
         error = torch.from_numpy(sr.astype(np.float32) - pair.hr).permute(2, 0, 1)
         blocks = F.avg_pool2d(error, COLOUR_BLOCK, ceil_mode=True)
-        mse = max(
-            float(error.square().mean()), 1 / 12
-        )  # no finer than 8-bit rounding: a flat image stays finite
+        mse = max(float(error.square().mean()), 1 / 12)  # no finer than 8-bit rounding: a flat image stays finite
         scores.append((10 * math.log10(255**2 / mse), float(blocks.square().mean().sqrt())))
     psnr, colour_error = np.mean(scores, axis=0).tolist()
     return {"rgb_psnr": psnr, "colour_error": colour_error}

@@ -62,8 +62,7 @@ class Scorer:
     def __call__(self, output: np.ndarray, reference: np.ndarray) -> dict[str, float]:
         """A score that is undefined, such as a flat image's NIQE, is NaN."""
         sr, hr = (
-            torch.tensor(pixels, device=default_device()).permute(2, 0, 1)[None] / 255
-            for pixels in (output, reference)
+            torch.tensor(pixels, device=default_device()).permute(2, 0, 1)[None] / 255 for pixels in (output, reference)
         )
 
         @cache
@@ -104,9 +103,7 @@ class _Lpips:
         with torch.device("meta"), warnings.catch_warnings(action="ignore", category=UserWarning):
             model = lpips.LPIPS(net=net, pretrained=False, pnet_rand=True, verbose=False)
         convs = pretrained_convs(backbone)
-        model.net.load_state_dict(
-            {key: convs[key.partition(".")[2]] for key in model.net.state_dict()}, assign=True
-        )
+        model.net.load_state_dict({key: convs[key.partition(".")[2]] for key in model.net.state_dict()}, assign=True)
         with (files("lpips") / f"weights/v0.1/{net}.pth").open("rb") as heads:
             model.load_state_dict(torch.load(heads, "cpu", weights_only=True), strict=False, assign=True)
         self.model = model.to(default_device(), memory_format=torch.channels_last).eval()

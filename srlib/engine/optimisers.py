@@ -31,18 +31,14 @@ class Optimiser:
             "mean": [torch.zeros_like(parameter) for parameter in adam_parameters],
             "square": [torch.zeros_like(parameter) for parameter in adam_parameters],
             "count": [parameter.new_zeros(()) for parameter in adam_parameters],
-            "momentum": [
-                self.parameters[group[0]].new_zeros(len(group), *shape) for shape, group in by_shape.items()
-            ],
+            "momentum": [self.parameters[group[0]].new_zeros(len(group), *shape) for shape, group in by_shape.items()],
         }
 
     def gradients(self, loss: Tensor, keep_graph: bool = False) -> list[Tensor]:
         """Laid out in memory as their parameters are, which fused Adam relies on."""
         found = torch.autograd.grad(loss, self.parameters, retain_graph=keep_graph, materialize_grads=True)
         return [
-            gradient
-            if gradient.stride() == parameter.stride()
-            else torch.empty_like(parameter).copy_(gradient)
+            gradient if gradient.stride() == parameter.stride() else torch.empty_like(parameter).copy_(gradient)
             for gradient, parameter in zip(found, self.parameters, strict=True)
         ]
 
@@ -69,9 +65,7 @@ class Optimiser:
             momentum.lerp_(gradient, 1 - MUON_MOMENTUM)
             update = orthogonalise(gradient.lerp(momentum, MUON_MOMENTUM).flatten(2))  # Nesterov
             update *= self.muon_rate * rate_factor
-            torch._foreach_sub_(
-                [self.parameters[index] for index in group], update.reshape(momentum.shape).unbind()
-            )
+            torch._foreach_sub_([self.parameters[index] for index in group], update.reshape(momentum.shape).unbind())
 
     def state_dict(self) -> dict[str, list[Tensor]]:
         return self.state

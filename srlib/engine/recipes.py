@@ -34,7 +34,7 @@ class Stage:
     steps: int
     loss: Loss
     rate: float  # Adam's, for the discriminator too
-    muon_rate: float | None = None  # Muon takes the hidden layers from Adam
+    muon_rate: float | None = None  # Muon takes the hidden layers from Adam; see `peak_muon_rate`
     halve_at: tuple[float, ...] | None = None  # shares of the run; None is a warm-up and a linear decay
     ema: float = 0.0
     batch: int = 16
@@ -47,6 +47,11 @@ class Stage:
             require_count(name, getattr(self, name))
         if self.loss.perceptual or self.loss.adversarial:
             require_count("stage 2's patch", self.patch, 8)  # VGG and the discriminator halve it four times
+
+    @property
+    def peak_muon_rate(self) -> float | None:
+        """`muon_rate` is for 1,000 steps. Muon's steps have a fixed size, so a run's reach goes as rate × √steps."""
+        return self.muon_rate and self.muon_rate * (1000 / max(self.steps, 40)) ** 0.5
 
     def rate_factor(self, step: int) -> float:
         """The share of the peak rates at `step`, counted from 0."""
@@ -80,9 +85,7 @@ class Recipe:
 
     def with_loss(self, **changes: Any) -> "Recipe":
         """The same change to both stages, such as `edge=0`."""
-        return replace(
-            self, pixel=self.pixel.with_loss(**changes), perceptual=self.perceptual.with_loss(**changes)
-        )
+        return replace(self, pixel=self.pixel.with_loss(**changes), perceptual=self.perceptual.with_loss(**changes))
 
 
 _EQS_6_AND_7 = Loss(pixel=1.0, edge=1.0)
@@ -96,11 +99,11 @@ PAPER = Recipe(
 )
 FAST = Recipe(
     "fast",
-    pixel=Stage(1000, _EQS_6_AND_7, rate=2e-3, muon_rate=0.02, ema=0.99, batch=8, patch=24),
+    pixel=Stage(1000, _EQS_6_AND_7, rate=1e-3, muon_rate=0.02, ema=0.99, batch=8, patch=24),
     perceptual=Stage(
         200,
-        replace(_EQ_4, backbone="vgg16", feature_norm="l1"),
-        rate=2e-4,
+        replace(_EQ_4, backbone="vgg16"),
+        rate=1e-4,
         muon_rate=1e-3,
         ema=0.99,
         batch=8,

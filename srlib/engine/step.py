@@ -27,8 +27,9 @@ class Trainee(nn.Module):
         super().__init__()
         self.network: Any = network
         if has_edge_branch(network):
-            self.edge_head = build(lambda: conv(self.network.config.width, 3), seed)
-            if self.network.config.skip:
+            config: Any = network.config
+            self.edge_head = build(lambda: conv(config.width, 3), seed)
+            if config.skip:
                 start_at_zero(self.edge_head)
 
     def forward(self, lr: Tensor, with_edge_image: bool) -> tuple[Tensor, Tensor | None]:
@@ -45,7 +46,7 @@ class TrainingStep:
         self.loss = stage.loss
         self.trainee = trainee.to(device).train()
         self.average = copy.deepcopy(trainee).eval()
-        self.optimiser = Optimiser(trainee, stage.rate, stage.muon_rate)
+        self.optimiser = Optimiser(trainee, stage.rate, stage.peak_muon_rate)
         self.stateful: dict[str, Any] = {
             "trainee": trainee,
             "average": self.average,
@@ -58,7 +59,7 @@ class TrainingStep:
             self.critic = critic.to(device)
             self.critic_optimiser = Optimiser(critic, stage.rate)
             self.stateful |= {"critic": critic, "critic_optimiser": self.critic_optimiser}
-        self._weights = list(self.average.parameters()), list(trainee.parameters())
+        self._weights: tuple[list[Tensor], list[Tensor]] = list(self.average.parameters()), list(trainee.parameters())
         self._buffers = list(self.average.buffers()), list(trainee.buffers())
 
     def __call__(self, lr: Tensor, hr: Tensor, rate_factor: Tensor, ema_decay: Tensor) -> dict[str, Tensor]:
@@ -102,9 +103,7 @@ class TrainingStep:
 
     def _weighted(self, terms: dict[str, Tensor]) -> dict[str, Tensor]:
         """The summands of Eq. 4."""
-        return {
-            name: getattr(self.loss, name) * term for name, term in terms.items() if name != "discriminator"
-        }
+        return {name: getattr(self.loss, name) * term for name, term in terms.items() if name != "discriminator"}
 
     @torch.no_grad()
     def _update_average(self, decay: Tensor) -> None:

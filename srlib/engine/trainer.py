@@ -76,9 +76,7 @@ def run_stage(
         if not curve:
             mark(0)
         for step in range(progress["step"], stage.steps):
-            schedule = torch.tensor([stage.rate_factor(step), stage.ema_decay(step)]).to(
-                device, non_blocking=True
-            )
+            schedule = torch.tensor([stage.rate_factor(step), stage.ema_decay(step)]).to(device, non_blocking=True)
             for name, value in take_step(*batch(step), *schedule).items():
                 sums[name] = sums.get(name, 0) + value
             done = step + 1

@@ -140,9 +140,7 @@ def _run_stages(
             with replacing(out / "curve.csv") as aside:
                 pd.DataFrame(curves).to_csv(aside, index=False)
             if outcome.status != "ok":
-                raise SrlibError(
-                    f"the {name} stage {outcome.status}: {outcome.reason}. See {out / 'curve.csv'}"
-                )
+                raise SrlibError(f"the {name} stage {outcome.status}: {outcome.reason}. See {out / 'curve.csv'}")
             if name == "perceptual" or not (out / "model.safetensors").exists():
                 save_model(trainee.network, out / "model.safetensors")
     finally:

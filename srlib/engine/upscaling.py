@@ -35,9 +35,7 @@ def upscale(image: AnyImage, model: ModelLike) -> AnyImage:
         return to_pil(upscale(from_pil(image), network))
     if isinstance(image, np.ndarray):
         return (
-            _upscale_pixels(image[..., None], network)[..., 0]
-            if image.ndim == 2
-            else _upscale_pixels(image, network)
+            _upscale_pixels(image[..., None], network)[..., 0] if image.ndim == 2 else _upscale_pixels(image, network)
         )
     if not isinstance(image, Tensor):
         raise SrlibError(f"upscale takes a PIL image, an array or a tensor, not a {type(image).__name__}")
@@ -83,7 +81,5 @@ def _run(network: nn.Module, pixels: np.ndarray) -> np.ndarray:
         for module, training in modes.items():
             module.training = training
     if not sr.isfinite().all():
-        raise NotFinite(
-            "the network's output is not finite: its weights are damaged, or its training diverged"
-        )
+        raise NotFinite("the network's output is not finite: its weights are damaged, or its training diverged")
     return sr[0].permute(1, 2, 0).numpy(force=True)

@@ -24,9 +24,7 @@ def vsp(image: ArrayLike, scale: str = "imagenet") -> np.ndarray:
     # 8-bit pixels stay whole numbers, which float32 holds exactly, so a VSP on the threshold counts as Eq. 3 says.
     peak = 255 if pixels.dtype == np.uint8 else 1
     weights = (np.array(SCALES[scale]) / peak) ** 2
-    padded = np.pad(
-        np.moveaxis(pixels if peak == 255 else to_unit(pixels), 2, 0), ((0, 0), (1, 1), (1, 1)), "edge"
-    )
+    padded = np.pad(np.moveaxis(pixels if peak == 255 else to_unit(pixels), 2, 0), ((0, 0), (1, 1), (1, 1)), "edge")
     result = np.empty((height, width))
     rows = max(BAND_PIXELS // width, 8)
     for top in range(0, height, rows):
@@ -35,9 +33,7 @@ def vsp(image: ArrayLike, scale: str = "imagenet") -> np.ndarray:
     return result
 
 
-def tvat(
-    image: ArrayLike, threshold: float | Sequence[float] = 5, scale: str = "imagenet"
-) -> float | np.ndarray:
+def tvat(image: ArrayLike, threshold: float | Sequence[float] = 5, scale: str = "imagenet") -> float | np.ndarray:
     """Eqs. 2–3: the sum of the VSPs at or above `threshold`, over the number of pixels.
 
     `image` is H×W×3, uint8 or floats in 0–1. Several thresholds give an array, for about the cost of one.

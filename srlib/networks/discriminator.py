@@ -27,9 +27,7 @@ class Discriminator(nn.Module):
                     for i in range(depth)
                 )
             )
-            self.head = nn.Sequential(
-                nn.Linear(channels[-1], 16 * width), nn.LeakyReLU(0.2), nn.Linear(16 * width, 1)
-            )
+            self.head = nn.Sequential(nn.Linear(channels[-1], 16 * width), nn.LeakyReLU(0.2), nn.Linear(16 * width, 1))
 
     def forward(self, images: Tensor) -> Tensor:
         return self.head(self.convs(images).mean(dim=(2, 3))).squeeze(1)

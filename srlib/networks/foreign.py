@@ -30,11 +30,7 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
     with path.open("rb") as file:
         is_safetensors = file.read(9)[8:] == b"{"
     try:
-        stored = (
-            safetensors.torch.load_file(path)
-            if is_safetensors
-            else torch.load(path, "cpu", weights_only=True)
-        )
+        stored = safetensors.torch.load_file(path) if is_safetensors else torch.load(path, "cpu", weights_only=True)
         return spandrel.canonicalize_state_dict(stored)
     except Exception:  # a damaged pickle can raise anything
         raise SrlibError(f"{path}: not a whole safetensors file, nor a pickle of weights alone") from None

@@ -51,9 +51,7 @@ def _read(name_or_path: str | os.PathLike[str], into: nn.Module | None) -> nn.Mo
         path = path / "model.safetensors"
     if not path.is_file():
         if name_or_path in PRESETS:
-            raise SrlibError(
-                f"{name_or_path} has no trained weights: make some with `srlib train --model {path}`"
-            )
+            raise SrlibError(f"{name_or_path} has no trained weights: make some with `srlib train --model {path}`")
         raise SrlibError(f"{path}: no such weights file, and not the name `bicubic`")
     header = _our_header(path)
     if header is None:
@@ -63,9 +61,7 @@ def _read(name_or_path: str | os.PathLike[str], into: nn.Module | None) -> nn.Mo
     check_stamp("weights", header, path)
     if into is None:
         if "network" not in header:
-            raise SrlibError(
-                f"{path}: holds a {header['class']}; load it with srlib.load_model(path, into=module)"
-            )
+            raise SrlibError(f"{path}: holds a {header['class']}; load it with srlib.load_model(path, into=module)")
         into = build(DESCRIPTIONS[header["network"]](**header["config"]), seed=0)
     return _fill(into, safetensors.torch.load_file(path), path)
 

@@ -1,0 +1,117 @@
+"""The command line of `reproduce.sh`. It needs the standard library alone, so names are checked before set-up."""
+
+import argparse
+import ast
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from srlib.commands.cli import guarded
+from srlib.commands.environment import environment_with
+from srlib.errors import SrlibError, require_choice
+from srlib.storage import CHECKOUT
+from srlib.study.profiles import PROFILES
+
+NOTEBOOKS = CHECKOUT / "notebooks"
+USAGE = """./reproduce.sh [--profile P] [--dry-run] [-p NAME VALUE] [NOTEBOOK...]
+       ./reproduce.sh publish [--profile P]   copy the records to results/P and show them in notebooks/
+       ./reproduce.sh test [--slow]           lint, types, pytest and nbval
+       ./reproduce.sh lab                     open JupyterLab"""
+
+
+def main(argv: Sequence[str]) -> int:
+    command, rest = (argv[0], argv[1:]) if argv and argv[0] in ("test", "lab", "publish") else ("run", argv)
+    parser = argparse.ArgumentParser("reproduce.sh", USAGE, "Train, and write every table and figure to out/P/.")
+    if command == "lab":
+        python = environment_with("lab")
+        os.execv(python, [python, "-m", "jupyterlab", f"--notebook-dir={CHECKOUT}", *rest])
+    if command == "test":
+        parser.add_argument("--slow", action="store_true", help="also the longer checks")
+        slow = parser.parse_args(rest).slow
+        return _test(environment_with("test"), slow)
+    parser.add_argument("--profile", default="quick", metavar="P", help=f"{', '.join(PROFILES)}; default quick")
+    if command == "run":
+        parser.add_argument("notebooks", nargs="*", metavar="NOTEBOOK", help="by name or number; default all")
+        parser.add_argument("--dry-run", action="store_true", help="list what is still to do, and its cost")
+        parser.add_argument(
+            "-p",
+            nargs=2,
+            action="append",
+            default=[],
+            metavar=("NAME", "VALUE"),
+            help="set a notebook's parameter",
+        )
+    options = parser.parse_intermixed_args(rest)
+    require_choice("profile", options.profile, PROFILES)
+    notebooks = _choose_notebooks(getattr(options, "notebooks", []))
+    parameters = _share_out(dict(getattr(options, "p", [])), notebooks)
+    if (python := environment_with("notebooks")) != sys.executable:
+        os.execv(python, [python, "-P", "-m", "srlib.commands.reproduce", *argv])
+
+    from srlib.study import runner
+
+    if command == "publish":
+        runner.publish(parameters, options.profile)
+    else:
+        runner.reproduce(parameters, options.profile, options.dry_run)
+    return 0
+
+
+def _choose_notebooks(names: Sequence[str]) -> list[Path]:
+    known = {path.stem: path for path in sorted(NOTEBOOKS.glob("*.ipynb"))}
+    by_number = {stem.partition("_")[0]: stem for stem in known}
+    stems = [by_number.get(name.zfill(2), Path(name).name.removesuffix(".ipynb")) for name in names]
+    for stem in stems:
+        require_choice("notebook", stem, known)
+    return [path for stem, path in known.items() if stem in stems or not names]
+
+
+def _share_out(given: dict[str, str], notebooks: list[Path]) -> dict[Path, dict[str, Any]]:
+    """Each notebook gets the parameters that it declares. Papermill would only warn of an unknown one."""
+    declared = {path: _parameter_names(path) - {"profile", "compute"} for path in notebooks}
+    for name in given:
+        require_choice("parameter", name, sorted(set().union(*declared.values())))
+    return {path: {name: _value(text) for name, text in given.items() if name in declared[path]} for path in notebooks}
+
+
+def _parameter_names(notebook: Path) -> set[str]:
+    for cell in json.loads(notebook.read_bytes())["cells"]:
+        if "parameters" in cell["metadata"].get("tags", []):
+            nodes = ast.walk(ast.parse("".join(cell["source"])))
+            return {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+    raise SrlibError(f"{notebook.name} has no cell tagged `parameters`")
+
+
+def _value(text: str) -> Any:
+    """A Python literal, with true and false in any case; anything else is a string."""
+    try:
+        return ast.literal_eval(text.capitalize() if text.lower() in ("true", "false", "none") else text)
+    except (ValueError, SyntaxError):
+        return text
+
+
+def _test(python: str, slow: bool) -> int:
+    with tempfile.TemporaryDirectory() as out:
+        for check, variables in (
+            (["ruff", "check", "."], {}),
+            (["ruff", "format", "--check", "."], {}),
+            (["mypy"], {}),
+            (["pytest", "tests", *([] if slow else ["-m", "not slow"])], {}),
+            (
+                ["pytest", "--nbval-lax", "--nbval-current-env", "notebooks"],
+                {"SRLIB_PROFILE": "smoke", "SRLIB_OUT": out},
+            ),
+        ):
+            print("==", *check, flush=True)
+            if status := subprocess.call([python, "-m", *check], cwd=CHECKOUT, env=os.environ | variables):
+                return status
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(guarded("reproduce.sh", lambda: main(sys.argv[1:])))

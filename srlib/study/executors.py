@@ -1,0 +1,87 @@
+"""Fan-out. Jobs go to any `concurrent.futures.Executor`; the default has a process for each core or GPU."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
+from queue import SimpleQueue
+from typing import Any
+
+import loky
+import torch
+from tqdm import tqdm
+
+from srlib.study.jobs import Job, Training
+from srlib.study.stores import LocalStore
+
+BYTES_PER_WORKER = 3 * 2**30
+MEASUREMENT_STEPS = 10  # what a measurement counts for in the progress bar
+
+
+def worker_count() -> int:
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return torch.cuda.device_count() or max(min(loky.cpu_count(), memory // BYTES_PER_WORKER), 1)
+
+
+class LocalExecutor(ThreadPoolExecutor):
+    """One loky process for each place, a core or a GPU. Loky can run classes and functions from notebook cells.
+
+    A CPU worker has one thread: small runs gain little from more, and results then do not depend on the cores.
+    """
+
+    def __init__(self, workers: int) -> None:
+        super().__init__(workers)
+        self._processes = [loky.ProcessPoolExecutor(1, initializer=_settle, initargs=(n,)) for n in range(workers)]
+        self._free: SimpleQueue[Executor] = SimpleQueue()
+        for process in self._processes:
+            self._free.put(process)
+
+    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        def in_a_free_process() -> Any:
+            process = self._free.get()
+            try:
+                return process.submit(function, *args, **kwargs).result()
+            finally:
+                self._free.put(process)
+
+        return super().submit(in_a_free_process)
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = True) -> None:
+        """Stops at once, so that an interrupt does not wait for a training. Checkpoints keep the work."""
+        super().shutdown(wait=False, cancel_futures=True)
+        for process in self._processes:
+            process.shutdown(kill_workers=True)
+
+
+def run_jobs(jobs: list[Job], store: LocalStore, executor: Executor) -> None:
+    """Start each job once its subject is trained. If one raises, the others finish before it is raised here."""
+    waiting = {job.key: job for job in jobs}
+    running: dict[Future[None], Job] = {}
+    unfinished, errors = set(waiting), []
+    sizes = {job.key: job.stage.steps if isinstance(job, Training) else MEASUREMENT_STEPS for job in jobs}
+    layout = "{desc}: {percentage:3.0f}%|{bar:30}| {elapsed} gone, {remaining} left"
+    with tqdm(desc=f"{len(jobs)} jobs", total=sum(sizes.values()), bar_format=layout, smoothing=0) as bar:
+        while True:
+            for job in sorted(waiting.values(), key=lambda job: -sizes[job.key]):
+                if not (isinstance(job.subject, Training) and job.subject.key in unfinished):
+                    running[executor.submit(store.perform, waiting.pop(job.key))] = job
+            if not running:
+                break
+            for future in wait(running, timeout=2, return_when=FIRST_COMPLETED).done:
+                job = running.pop(future)
+                if error := future.exception():
+                    errors.append(error)
+                else:
+                    unfinished.remove(job.key)
+            done = sum(size for key, size in sizes.items() if key not in unfinished)
+            bar.update(max(done + sum(map(store.steps_done, running.values())) - bar.n, 0))
+    if errors:
+        raise errors[0]
+
+
+def _settle(place: int) -> None:
+    # Loky would take the loaded metrics for a leak, and restart the worker to be rid of them.
+    loky.process_executor._MAX_MEMORY_LEAK_SIZE = BYTES_PER_WORKER
+    if torch.cuda.is_available():
+        torch.cuda.set_device(place)
+    else:
+        torch.set_num_threads(1)

@@ -1,0 +1,103 @@
+"""An experiment: named arms, each over several seeds, and the tables that its records make."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+from torch import nn
+
+from srlib.engine.recipes import Recipe
+from srlib.errors import SrlibError, require_choice
+from srlib.study.jobs import Job, Measurement, Training
+from srlib.study.probes import decode_output
+from srlib.study.stores import LocalStore, PublishedStore
+
+
+@dataclass(frozen=True)
+class Arm:
+    """What to train, and how far: to `stage` 1 (pixel), 2 (perceptual) or 0 (not at all).
+
+    `network` builds the module when called: a description such as `MFSR(17)`, or a class of your own.
+    `recipe` is the profile's unless given.
+    """
+
+    network: Callable[[], nn.Module]
+    stage: Literal[0, 1, 2] | int = 1
+    recipe: Recipe | None = None
+
+    def __post_init__(self) -> None:
+        require_choice("stage", self.stage, (0, 1, 2))
+        if isinstance(self.network, nn.Module):
+            raise SrlibError("each seed builds its own network: give the class, or a function that makes one")
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """Planned by a `Study`, and readable once that has run. `jobs` holds (arm, seed, measurement)."""
+
+    jobs: list[tuple[str, int, Measurement]]
+    store: LocalStore | PublishedStore
+
+    def rows(self) -> pd.DataFrame:
+        """What was measured, with `arm`, `seed`, `dataset`, `image` and `status`.
+
+        A run that diverged or collapsed is not measured. It has one row, with its status and no values.
+        """
+        tables = []
+        for arm, seed, job in self.jobs:
+            record = self.store.record(job)
+            labels = {"arm": arm, "seed": seed, "dataset": job.images.name, "status": record["status"]}
+            tables.append(pd.DataFrame(labels | record.get("rows", {"image": [""]})))
+        unmeasured = dict.fromkeys(self.jobs[0][2].probe_description.get("metrics", ()), np.nan)
+        rows = pd.concat(tables, ignore_index=True)
+        return rows.assign(**{name: value for name, value in unmeasured.items() if name not in rows})
+
+    def pictures(self) -> dict[str, np.ndarray | None]:
+        """Each arm's kept output, for an experiment from `Study.picture`. A failed run has none."""
+        rows = self.rows().itertuples()
+        return {row.arm: decode_output(row.png) if row.status == "ok" else None for row in rows}
+
+    def curves(self) -> pd.DataFrame:
+        """Every point of every learning curve, with `arm`, `seed` and `stage`."""
+        return pd.DataFrame(
+            {"arm": arm, "seed": seed, "stage": stage} | point
+            for arm, seed, stage, job in self._trainings()
+            for point in self.store.record(job).get("curve", [])
+        )
+
+    def runs(self) -> pd.DataFrame:
+        """One row a training: how it ended, and its RGB PSNR on the selection images before and after."""
+        rows = []
+        for arm, seed, stage, job in self._trainings():
+            record = self.store.record(job)
+            curve = [point["rgb_psnr"] for point in record.get("curve", [])] or [np.nan]
+            rows.append(
+                {"arm": arm, "seed": seed, "stage": stage, "dB before": curve[0], "dB after": curve[-1]}
+                | {name: record[name] for name in ("seconds", "status", "reason")}
+            )
+        return pd.DataFrame(rows)
+
+    def gradient_norms(self) -> pd.DataFrame:
+        """The gradient norm of each weighted term of Eq. 4, on one batch at the end of stage 2."""
+        return pd.DataFrame(
+            {"arm": arm, "seed": seed} | self.store.record(job).get("gradient_norms", {})
+            for arm, seed, stage, job in self._trainings()
+            if stage == 2
+        )
+
+    def environments(self) -> pd.DataFrame:
+        """The hardware, versions and commits that the records were made with."""
+        jobs = [one for _, _, job in self.jobs for one in (*lineage(job), job)]
+        return pd.DataFrame(self.store.record(job)["environment"] for job in jobs).drop_duplicates()
+
+    def _trainings(self) -> Iterator[tuple[str, int, int, Training]]:
+        for (arm, seed), job in {(arm, seed): job for arm, seed, job in self.jobs}.items():
+            for stage, training in enumerate(lineage(job), 1):
+                yield arm, seed, stage, training
+
+
+def lineage(job: Job) -> list[Training]:
+    """The trainings that a job rests on, earliest first."""
+    return [*lineage(job.subject), job.subject] if isinstance(job.subject, Training) else []

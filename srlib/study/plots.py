@@ -1,0 +1,111 @@
+"""One style, and the few plots that several notebooks share."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+from IPython.display import display
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from srlib.engine.metrics import METRICS
+
+# Okabe and Ito's colours, which stay apart for colour-blind readers.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+GREY = "#6b6b6b"
+
+
+def use_style() -> None:
+    plt.rcParams.update(
+        {
+            "figure.dpi": 110,
+            "figure.constrained_layout.use": True,
+            "savefig.dpi": 200,
+            "font.size": 9,
+            "axes.titlesize": 9.5,
+            "axes.spines.top": False,
+            "axes.spines.right": False,
+            "axes.prop_cycle": plt.cycler(color=COLOURS),
+            "axes.formatter.useoffset": False,
+            "axes.grid": True,
+            "axes.axisbelow": True,
+            "grid.color": "#e8e8e8",
+            "legend.frameon": False,
+            "lines.markersize": 4.5,
+            "pdf.fonttype": 42,
+        }
+    )
+
+
+def panels(columns: int, height: float = 2.9, **options: object) -> tuple[Figure, list[Axes]]:
+    """A row of axes, as wide as a page."""
+    figure, axes = plt.subplots(1, columns, figsize=(min(3.6 * columns + 1, 9), height), squeeze=False, **options)  # type: ignore[call-overload]
+    return figure, list(axes[0])
+
+
+def metric_axes(summary: pd.DataFrame) -> dict[str, str]:
+    """The metric columns of a summary, each with its axis label."""
+    labels = {}
+    for name, metric in METRICS.items():
+        if metric.label in summary:
+            better = "higher" if metric.higher_is_better else "lower"
+            labels[metric.label] = f"{metric.label}{' in dB' * (name == 'psnr')} ({better} is better)"
+    return labels
+
+
+def dots(summary: pd.DataFrame, baseline: str | None = None) -> Figure:
+    """A panel for each metric of a summary: every arm's mean and interval, with a line through `baseline`'s."""
+    labels = metric_axes(summary)
+    figure, axes = panels(len(labels), height=1.1 + 0.24 * len(summary), sharey=True)
+    for ax, (column, label) in zip(axes, labels.items(), strict=True):
+        ax.errorbar(summary[column], range(len(summary)), xerr=summary[f"{column} ±"], fmt="o")
+        if baseline:
+            ax.axvline(summary.loc[baseline, column], color=GREY, linestyle="--", linewidth=0.8)
+        ax.set(xlabel=label, ylim=(len(summary) - 0.5, -0.5))
+        ax.set_yticks(range(len(summary)), summary.index, parse_math=False)
+        ax.locator_params(axis="x", nbins=4)
+    return figure
+
+
+def learning_curves(curves: pd.DataFrame) -> Figure:
+    """A panel for each stage: the RGB PSNR on the selection images, one line a run."""
+    arms = list(curves["arm"].unique())
+    figure, axes = panels(curves["stage"].nunique())
+    lines = {}
+    for ax, (stage, points) in zip(axes, curves.groupby("stage"), strict=True):
+        for (arm, _), run in points.groupby(["arm", "seed"], sort=False):
+            turn, colour = divmod(arms.index(arm), len(COLOURS))
+            [lines[arm]] = ax.plot(run["step"], run["rgb_psnr"], "--" if turn else "-", color=COLOURS[colour])
+        ax.set(title=("Pixel stage", "Perceptual stage")[stage - 1], xlabel="step")
+        ax.xaxis.get_major_locator().set_params(integer=True, nbins=6)  # type: ignore[call-arg]
+    axes[0].set_ylabel("RGB PSNR on the selection images (dB)")
+    for label in figure.legend(list(lines.values()), list(lines), loc="outside right upper").get_texts():
+        label.set_parse_math(False)
+    return figure
+
+
+def gallery(pictures: Mapping[str, np.ndarray | None], columns: int = 6) -> Figure:
+    """Pictures side by side, their pixels shown as they are."""
+    rows, columns = -(-len(pictures) // columns), min(columns, len(pictures))
+    side = min(9 / columns, 2.6)
+    figure, axes = plt.subplots(rows, columns, figsize=(side * columns, (side + 0.2) * rows + 0.25), squeeze=False)
+    for ax in axes.flat:
+        ax.axis("off")
+    for ax, (title, picture) in zip(axes.flat, pictures.items(), strict=False):
+        ax.set_title(title if picture is not None else f"{title}: run failed", parse_math=False)
+        if picture is not None:
+            ax.imshow(picture, interpolation="nearest")
+    return figure
+
+
+def finish(figure: Figure, scale: str, stem: Path | None) -> None:
+    """Write the scale under the figure, save it if there is a `stem`, and show it."""
+    figure.supxlabel(scale, x=0.995, ha="right", fontsize=7, color=GREY)
+    if stem:
+        stem.parent.mkdir(parents=True, exist_ok=True)
+        for suffix in ("png", "pdf"):
+            figure.savefig(f"{stem}.{suffix}")
+    display(figure)
+    plt.close(figure)

@@ -1,0 +1,108 @@
+"""The five scales at which the same notebooks run."""
+
+import os
+from dataclasses import dataclass, replace
+from math import ceil
+from pathlib import Path
+
+from srlib.data.sets import ImageSet
+from srlib.engine.recipes import FAST, PAPER, Recipe
+from srlib.storage import CHECKOUT
+
+
+@dataclass(frozen=True)
+class Profile:
+    name: str
+    width: int  # of every network; the papers' is 64
+    seeds: int
+    recipe: Recipe
+    metrics: tuple[str, ...]
+    train: ImageSet
+    select: ImageSet
+    tests: tuple[ImageSet, ...]  # AMFSR's Tables 6–9
+    depth_tests: tuple[ImageSet, ...]  # Table 5
+    ablation_test: ImageSet  # Table 2
+    texture_tests: tuple[ImageSet, ...]  # cut into MMSR's fragments
+    fragment: int = 32  # a fragment's side, in LR pixels
+    depth_divisor: int = 1
+    comparison_stage: int = 1  # the stage after which Tables 2 and 5 compare
+    judges_quality: bool = True
+
+    def blocks(self, papers_depth: int) -> int:
+        return ceil(papers_depth / self.depth_divisor)
+
+    @property
+    def scale(self) -> str:
+        """What every table and verdict says of where it comes from."""
+        depths = f", 1/{self.depth_divisor} of each depth" if self.depth_divisor > 1 else ""
+        steps = f"{self.recipe.pixel.steps:,} pixel and {self.recipe.perceptual.steps:,} perceptual steps"
+        seeds = f"{self.seeds} seed" + "s" * (self.seeds > 1)
+        return f"{self.name} profile: {self.width} wide{depths}, {steps} of the {self.recipe.name} recipe, {seeds}"
+
+
+_CROPS = ImageSet("embedded", crop=192)
+_TINY_CROPS = ImageSet("embedded", crop=48)
+_SET5, _SET14, _BSD100 = ImageSet("Set5"), ImageSet("Set14"), ImageSet("BSD100")
+
+QUICK = Profile(
+    "quick",
+    width=8,
+    seeds=1,
+    recipe=FAST.sized(60, 20, batch=4, patch=16, discriminator_width=8),
+    metrics=("psnr", "ssim", "lpips-vgg"),
+    train=ImageSet("embedded-train"),
+    select=ImageSet("embedded-select", crop=192),
+    tests=(_CROPS,),
+    depth_tests=(_CROPS,),
+    ablation_test=_CROPS,
+    texture_tests=(ImageSet("embedded"),),
+    fragment=8,
+    judges_quality=False,
+)
+SMOKE = replace(
+    QUICK,
+    name="smoke",
+    width=4,
+    seeds=2,
+    recipe=FAST.sized(3, 1, batch=2, patch=8, discriminator_width=4),
+    select=ImageSet("embedded-select", crop=96),
+    tests=(_TINY_CROPS,),
+    depth_tests=(_TINY_CROPS,),
+    ablation_test=_TINY_CROPS,
+    texture_tests=(_CROPS,),
+    depth_divisor=12,
+)
+CPU = Profile(
+    "cpu",
+    width=16,
+    seeds=3,
+    recipe=FAST.sized(500, 150, batch=8, patch=24, discriminator_width=16),
+    metrics=("psnr", "ssim", "lpips", "niqe"),
+    train=ImageSet("DIV2K-train", stop=-8, limit=100),
+    select=ImageSet("DIV2K-train", start=-8, crop=256),
+    tests=(_SET5, _SET14, _BSD100, ImageSet("DIV2K", limit=6)),
+    depth_tests=(_SET5, _SET14, _BSD100),
+    ablation_test=_BSD100,
+    texture_tests=(_SET14, _BSD100),
+)
+GPU = replace(CPU, name="gpu", width=64, recipe=FAST.sized(1000, 300, batch=16, patch=32))
+FULL = replace(
+    GPU,
+    name="paper",
+    recipe=PAPER,
+    metrics=("psnr", "ssim", "lpips", "pi"),
+    train=ImageSet("DIV2K-train", stop=-8),
+    tests=(_SET5, _SET14, _BSD100, ImageSet("DIV2K"), ImageSet("PIRM")),
+    comparison_stage=2,
+)
+PROFILES = {profile.name: profile for profile in (SMOKE, QUICK, CPU, GPU, FULL)}
+
+
+def out_folder(profile: str) -> Path:
+    """Where this machine's work goes: under `SRLIB_OUT`, or else the checkout's `out/`."""
+    default = CHECKOUT / "out" if (CHECKOUT / "reproduce.sh").exists() else "out"
+    return Path(os.environ.get("SRLIB_OUT") or default).expanduser().resolve() / profile
+
+
+def results_folder(profile: str) -> Path:
+    return CHECKOUT / "results" / profile

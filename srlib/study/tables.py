@@ -1,0 +1,92 @@
+"""From per-image scores to the tables that a notebook shows and saves."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from srlib.data.sets import PUBLISHED
+from srlib.engine.metrics import METRICS
+from srlib.storage import CHECKOUT, replacing
+from srlib.study.verdicts import estimate, seed_means
+from srlib.text import markdown_text, write_csv
+
+DECIMALS = {metric.label: metric.decimals for metric in METRICS.values()}
+
+
+def summarise(scores: pd.DataFrame) -> pd.DataFrame:
+    """One row an arm: each metric's mean over seeds and, under "<metric> ±", half its 95% interval.
+
+    Runs that diverged or collapsed are left out of the mean and counted under "failed".
+    """
+    failed = scores[scores["status"] != "ok"].groupby("arm")["seed"].unique()
+    table = pd.DataFrame(index=pd.Index(scores["arm"].unique(), name="arm"))
+    for name in (name for name in METRICS if name in scores):
+        means = seed_means(scores, name)
+        found = [estimate(means[arm].drop(failed.get(arm, []))) for arm in table.index]
+        table[METRICS[name].label] = [one.mean for one in found]
+        table[f"{METRICS[name].label} ±"] = [one.high - one.mean for one in found]
+    if len(failed):
+        table["failed"] = [f"{len(failed.get(arm, []))} of {scores['seed'].nunique()}" for arm in table.index]
+    return table
+
+
+def summarise_by_set(scores: pd.DataFrame) -> pd.DataFrame:
+    """`summarise` for each data set, labelled with the number of its images that were scored."""
+    by_set = {scored_on(rows): summarise(rows) for _, rows in scores.groupby("dataset", sort=False)}
+    return pd.concat(by_set, names=["set"])
+
+
+def relative_to(scores: pd.DataFrame, arm: str) -> pd.DataFrame:
+    """Each score less that of `arm` at the same seed and image."""
+    metrics, pairing = [name for name in METRICS if name in scores], ["seed", "dataset", "image"]
+    baseline = scores[pairing].merge(scores[scores["arm"] == arm], how="left", on=pairing)
+    return scores.assign(**{name: scores[name].to_numpy() - baseline[name].to_numpy() for name in metrics})
+
+
+def scored_on(scores: pd.DataFrame) -> str:
+    """The sets behind these scores, with their counts."""
+    counts = scores["image"].where(scores["status"] == "ok").groupby(scores["dataset"], sort=False).nunique()
+    return ", ".join(set_label(str(name), count) for name, count in counts.items())
+
+
+def set_label(name: str, count: int) -> str:
+    """A subset says so."""
+    of = f" of {PUBLISHED[name].count}" if name in PUBLISHED and count != PUBLISHED[name].count else ""
+    return f"{name} ({count}{of} image{'s' * bool(count != 1 or of)})"
+
+
+def published_scores() -> pd.DataFrame:
+    """Other papers' ×4 numbers, each with its protocol and source. Rank only the rows of one source together."""
+    return pd.read_csv(CHECKOUT / "data" / "published.csv")
+
+
+def to_markdown(table: pd.DataFrame, caption: str, scale: str) -> str:
+    table = _flat(table)
+    text = pd.DataFrame()
+    for name in (name for name in table if not str(name).endswith(" ±")):
+        cells = [_cell(value, name) for value in table[name]]
+        for row, half in enumerate(table.get(f"{name} ±", [])):
+            cells[row] += "" if np.isnan(half) else f" ± {_cell(half, name)}"
+        text[markdown_text(name)] = cells
+    numeric = [pd.api.types.is_numeric_dtype(table[name]) for name in table if not str(name).endswith(" ±")]
+    body = text.to_markdown(index=False, disable_numparse=True, colalign=["right" if n else "left" for n in numeric])
+    return f"**{markdown_text(caption)}**\n\n{body}\n\n*{markdown_text(scale)}*\n"
+
+
+def save(table: pd.DataFrame, caption: str, scale: str, stem: Path) -> None:
+    write_csv(_flat(table), Path(f"{stem}.csv"))
+    with replacing(Path(f"{stem}.md")) as aside:
+        aside.write_text(to_markdown(table, caption, scale), encoding="utf-8")
+
+
+def _flat(table: pd.DataFrame) -> pd.DataFrame:
+    return table.reset_index(drop=not any(table.index.names))
+
+
+def _cell(value: object, column: str) -> str:
+    if pd.isna(value):
+        return "–"
+    if isinstance(value, float):
+        return f"{value:.{DECIMALS[column]}f}" if column in DECIMALS else f"{value:.4g}"
+    return f"{value:,}" if type(value) is int else markdown_text(value)
