@@ -19,4 +19,4 @@ def write_csv(table: pd.DataFrame, path: Path) -> None:
 
 
 def markdown_text(text: object) -> str:
-    return re.sub(r"[\\`*_\[<>|$&~]", lambda mark: f"&#{ord(mark[0])};", " ".join(str(text).split()))
+    return re.sub(r"[\\`*_\[<>|$&~]", r"\\\g<0>", " ".join(str(text).split()))

@@ -87,7 +87,8 @@ def _load(name: str, file: Path | None = None) -> Callable[[Tensor, Tensor], flo
 
     def judge_alone(sr: Tensor, hr: Tensor) -> float:
         try:
-            return float(judge(sr))
+            with warnings.catch_warnings(action="ignore", category=UserWarning):
+                return float(judge(sr))
         except (torch.linalg.LinAlgError, AssertionError):  # no variance to fit a distribution to
             return math.nan
 

@@ -59,8 +59,7 @@ class TrainingStep:
             self.critic = critic.to(device)
             self.critic_optimiser = Optimiser(critic, stage.rate)
             self.stateful |= {"critic": critic, "critic_optimiser": self.critic_optimiser}
-        self._weights: tuple[list[Tensor], list[Tensor]] = list(self.average.parameters()), list(trainee.parameters())
-        self._buffers = list(self.average.buffers()), list(trainee.buffers())
+        self._averaged, self._live = (_float_tensors(part) for part in (self.average, trainee))
 
     def __call__(self, lr: Tensor, hr: Tensor, rate_factor: Tensor, ema_decay: Tensor) -> dict[str, Tensor]:
         """Returns each term of the loss, unweighted."""
@@ -107,7 +106,9 @@ class TrainingStep:
 
     @torch.no_grad()
     def _update_average(self, decay: Tensor) -> None:
-        averages, weights = self._weights
-        torch._foreach_lerp_(averages, weights, float(1 - decay))
-        for average, buffer in zip(*self._buffers, strict=True):
-            average.copy_(buffer)
+        torch._foreach_lerp_(self._averaged, self._live, float(1 - decay))
+
+
+def _float_tensors(module: nn.Module) -> list[Tensor]:
+    """Batch norm's statistics are averaged too, or they would not fit the averaged weights."""
+    return [tensor for tensor in (*module.parameters(), *module.buffers()) if tensor.is_floating_point()]

@@ -66,7 +66,9 @@ def train(
     stages = {"pixel": recipe.pixel if steps is None else replace(recipe.pixel, steps=steps)}
     if perceptual_steps:
         stages["perceptual"] = replace(recipe.perceptual, steps=perceptual_steps)
-        pretrained_file(recipe.perceptual.loss.backbone)  # fail now, not after stage 1
+    for stage in stages.values():
+        if stage.loss.perceptual:
+            pretrained_file(stage.loss.backbone)  # fail now, not after stage 1
     if isinstance(model, str) and model in PRESETS:
         model = replace(PRESETS[model], skip=recipe.skip)
     elif isinstance(model, str) and not Path(model).expanduser().exists():

@@ -54,8 +54,9 @@ def classify(tvats: ArrayLike, edges: Sequence[float] = CLASS_EDGES) -> np.ndarr
 
 
 def quantile_edges(tvats: ArrayLike, classes: int = 3) -> tuple[float, ...]:
-    """Edges that split these TVATs, taken from training fragments, into classes of equal size."""
-    return tuple(np.quantile(np.asarray(tvats), np.arange(1, classes) / classes).tolist())
+    """Edges that split these TVATs, taken from training fragments, into classes of equal size, as ties allow."""
+    quantiles = np.quantile(np.asarray(tvats), np.arange(1, classes) / classes)
+    return tuple(np.nextafter(quantiles, np.inf).tolist())  # the many TVATs of 0 stay in the smoothest class
 
 
 def fragments(image: np.ndarray, size: int = 32) -> np.ndarray:

@@ -42,14 +42,17 @@ class SRGANNetwork(nn.Module):
         width = config.width
         with seeded_by_name(self):
             self.head = nn.Sequential(conv(3, width, 9), nn.PReLU())
-            self.trunk = nn.Sequential(*(ResidualBlock(width) for _ in range(config.blocks)))
+            blocks = [ResidualBlock(width) for _ in range(config.blocks)]
+            self.trunk = nn.Sequential(*blocks)
             self.close = nn.Sequential(conv(width, width), nn.BatchNorm2d(width))
             self.upsample = nn.Sequential(
                 *(nn.Sequential(conv(width, 4 * width), nn.PixelShuffle(2), nn.PReLU()) for _ in range(2))
             )
             self.tail = conv(width, 3, 9)
         if config.skip:
-            start_at_zero(self.tail)
+            # Batch norm would scale each random branch up to unit variance, and bury the picture in it.
+            for layer in (*(block.body[-1] for block in blocks), self.close[-1], self.tail):
+                start_at_zero(layer)
 
     def forward(self, image: Tensor) -> Tensor:
         shallow = self.head(image)

@@ -41,7 +41,7 @@ def use_style() -> None:
 
 def panels(columns: int, height: float = 2.9, **options: object) -> tuple[Figure, list[Axes]]:
     """A row of axes, as wide as a page."""
-    figure, axes = plt.subplots(1, columns, figsize=(min(3.6 * columns + 1, 9), height), squeeze=False, **options)  # type: ignore[call-overload]
+    figure, axes = plt.subplots(1, columns, figsize=(min(3 * columns + 3, 9), height), squeeze=False, **options)  # type: ignore[call-overload]
     return figure, list(axes[0])
 
 
@@ -80,7 +80,7 @@ def learning_curves(curves: pd.DataFrame) -> Figure:
             [lines[arm]] = ax.plot(run["step"], run["rgb_psnr"], "--" if turn else "-", color=COLOURS[colour])
         ax.set(title=("Pixel stage", "Perceptual stage")[stage - 1], xlabel="step")
         ax.xaxis.get_major_locator().set_params(integer=True, nbins=6)  # type: ignore[call-arg]
-    axes[0].set_ylabel("RGB PSNR on the selection images (dB)")
+    axes[0].set_ylabel("selection RGB PSNR (dB)")
     for label in figure.legend(list(lines.values()), list(lines), loc="outside right upper").get_texts():
         label.set_parse_math(False)
     return figure

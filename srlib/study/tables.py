@@ -63,6 +63,7 @@ def published_scores() -> pd.DataFrame:
 
 def to_markdown(table: pd.DataFrame, caption: str, scale: str) -> str:
     table = _flat(table)
+    table = table.loc[:, table.replace("", np.nan).notna().any()]  # one seed has no intervals to show
     text = pd.DataFrame()
     for name in (name for name in table if not str(name).endswith(" ±")):
         cells = [_cell(value, name) for value in table[name]]

@@ -19,6 +19,7 @@ SUPPORTED, CONTRADICTED, INCONCLUSIVE, NOT_TESTABLE = (
     "inconclusive",
     "not testable here",
 )
+COLUMNS = ("claim", "part", "of", "paper", "ours", "low", "high", "detectable", "direction", "size", "note")
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class Part:
     per_seed: ArrayLike
     sign: int = 1
     paper: float | tuple[float, float] | None = None
-    needs: str = ""
+    needs: tuple[str, ...] = ()
     unit: str = ""
 
 
@@ -70,12 +71,14 @@ def gain(
     over: str | Sequence[str],
     *,
     name: str,
+    dataset: str | None = None,
     paper: float | tuple[float, float] | None = None,
 ) -> Part:
-    """The part "the mean of `arms` is better than the mean of `over`", paired by seed."""
+    """The part "the mean of `arms` is better than the mean of `over`", paired by seed, on one set or on all."""
     label, sign = METRICS[metric].label, 1 if METRICS[metric].higher_is_better else -1
-    if scores.empty or metric not in scores:
-        return Part(name, [], sign, paper, needs="that set" if scores.empty else label, unit=label)
+    scores = scores[scores["dataset"] == dataset] if dataset else scores
+    if missing := [dataset or "scores"] * scores.empty + [label] * (metric not in scores):
+        return Part(name, [], sign, paper, needs=tuple(missing), unit=label)
     means = seed_means(scores, metric)
     ours, theirs = (means[np.atleast_1d(side)].mean(axis=1, skipna=False) for side in (arms, over))
     return Part(name, (ours - theirs).to_numpy(), sign, paper, unit=label)
@@ -112,13 +115,17 @@ def judge(claim: str, parts: Sequence[Part], profile: Profile) -> pd.DataFrame:
             aspect: _combine([row[aspect] for row in rows], [verdicts[aspect] for verdicts in strict])
             for aspect in ("direction", "size")
         }
-        rows.append({"claim": claim, "part": "the whole claim", "of": "", "paper": "", "note": ""} | whole)
-    return pd.DataFrame(rows)
+        needs = ", ".join(dict.fromkeys(need for part in parts for need in part.needs))
+        # A part with no number of ours or of the paper's has nothing to show but what it needs.
+        rows = [row for row, part in zip(rows, parts, strict=True) if part.paper is not None or not part.needs]
+        rows.append({"claim": claim, "part": "the whole claim", "of": "", "paper": ""} | whole)
+        rows[-1]["note"] = f"needs {needs}" if needs else ""
+    return pd.DataFrame(rows, columns=COLUMNS)
 
 
 def _obstacle(part: Part, profile: Profile) -> str:
     if part.needs:
-        return f"needs {part.needs}"
+        return f"needs {', '.join(part.needs)}"
     if not profile.judges_quality:
         return "too small a scale"
     return "needs two seeds" if np.size(part.per_seed) < 2 else ""

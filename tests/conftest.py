@@ -1,0 +1,53 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from skimage import data
+
+from srlib.networks import MFSR
+from srlib.networks.layers import build
+
+
+@pytest.fixture(scope="session")
+def benchmark_data():
+    folder = os.environ.get("SRLIB_DATA")
+    if not folder:
+        pytest.skip("needs the benchmark files: set SRLIB_DATA")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def cat():
+    """A real photograph, 60×40."""
+    return np.array(Image.fromarray(data.chelsea()).resize((60, 40), Image.Resampling.LANCZOS))
+
+
+@pytest.fixture
+def photos(tmp_path):
+    """A folder of three 96×96 crops of a photograph."""
+    folder = tmp_path / "photos"
+    folder.mkdir()
+    for number in range(3):
+        Image.fromarray(data.coffee()[100:196, 150 * number : 150 * number + 96]).save(folder / f"{number}.png")
+    return folder
+
+
+@pytest.fixture
+def network():
+    """A small network whose output is a picture, and depends on each pixel's neighbours."""
+    model = build(MFSR(1, 8, "parallel", "parallel", skip=True), seed=0)
+    torch.nn.init.normal_(model.conv4.weight, std=0.02, generator=torch.Generator().manual_seed(0))
+    return model.eval()
+
+
+@pytest.fixture
+def empty_data(tmp_path, monkeypatch):
+    """An empty SRLIB_DATA, and an empty cache behind it."""
+    folder = tmp_path / "data"
+    (folder / "weights").mkdir(parents=True)
+    monkeypatch.setenv("SRLIB_DATA", str(folder))
+    monkeypatch.setattr("pooch.os_cache", lambda name: tmp_path / "cache")
+    return folder

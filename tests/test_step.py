@@ -1,0 +1,96 @@
+"""The losses, the optimisers and the step, against the equations and torch's own."""
+
+import copy
+
+import pytest
+import safetensors.torch
+import torch
+from torch import nn
+from torchvision.models import vgg
+from torchvision.transforms.functional import normalize
+
+from srlib.engine.losses import VGGFeatures, relativistic_loss
+from srlib.engine.optimisers import Optimiser, orthogonalise
+from srlib.engine.recipes import FAST, PAPER, Loss, Stage
+from srlib.engine.step import Trainee, TrainingStep
+from srlib.networks import MFSR
+from srlib.networks.layers import build
+
+CPU = torch.device("cpu")
+
+
+def test_relativistic_loss_is_half_of_eqs_2_and_3():
+    real, fake = torch.randn(5), torch.randn(5)
+    d_real, d_fake = torch.sigmoid(real - fake.mean()), torch.sigmoid(fake - real.mean())
+    torch.testing.assert_close(2 * relativistic_loss(real, fake), -d_real.log().mean() - (1 - d_fake).log().mean())
+    torch.testing.assert_close(2 * relativistic_loss(fake, real), -(1 - d_real).log().mean() - d_fake.log().mean())
+
+
+def test_vgg19_features_from_a_generated_file_are_torchvisions_conv5_4(empty_data):
+    theirs = vgg.make_layers(vgg.cfgs["E"])
+    for parameter in theirs.parameters():
+        nn.init.kaiming_normal_(parameter) if parameter.ndim > 1 else nn.init.zeros_(parameter)
+    tensors = {f"features.{name}": value for name, value in theirs.state_dict().items()}
+    safetensors.torch.save_file(tensors | {"head.fc.bias": torch.zeros(9)}, empty_data / "weights/vgg19.safetensors")
+    images = torch.rand(1, 3, 32, 32)
+    expected = theirs[:35](normalize(images, [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]))
+    assert expected.min() < 0  # before the ReLU
+    torch.testing.assert_close(VGGFeatures("vgg19")(images), expected, atol=1e-3, rtol=1e-3)
+
+
+def test_the_paper_recipe_halves_its_rates_where_the_paper_says():
+    pixel, perceptual = PAPER.pixel, PAPER.perceptual
+    assert [pixel.rate * pixel.rate_factor(s) for s in (0, 199_999, 200_000, 999_999)] == [2e-4, 2e-4, 1e-4, 1.25e-5]
+    assert [perceptual.rate_factor(s) for s in (49_999, 50_000, 100_000, 300_000)] == [1, 0.5, 0.25, 0.0625]
+    assert (pixel.steps, perceptual.steps, perceptual.rate, pixel.batch, pixel.patch) == (10**6, 400_000, 1e-4, 16, 32)
+
+
+def test_orthogonalising_keeps_the_singular_vectors_and_evens_the_values():
+    for matrices in (torch.randn(3, 8, 40), torch.randn(3, 40, 8)):
+        left, _, right = torch.linalg.svd(matrices, full_matrices=False)
+        values = left.mT @ orthogonalise(matrices * 1e-9) @ right.mT
+        torch.testing.assert_close(values, torch.diag_embed(diagonal := values.diagonal(0, 1, 2)), atol=1e-4, rtol=0)
+        assert diagonal.min() > 0.65 and diagonal.max() < 1.25
+
+
+def test_muon_follows_torchs_own():
+    ours = nn.Linear(24, 8, bias=False)
+    theirs = copy.deepcopy(ours)
+    start = ours.weight.detach().clone()
+    optimiser, reference = Optimiser(ours, 0, 0.02), torch.optim.Muon(theirs.parameters(), 0.02, 0, momentum=0.9)
+    for _ in range(4):
+        theirs.weight.grad = torch.randn(8, 24)
+        optimiser.step([theirs.weight.grad.clone()], torch.tensor(1.0))
+        reference.step()
+    assert (ours.weight - theirs.weight).norm() < 0.05 * (theirs.weight - start).norm()  # torch's is in bfloat16
+
+
+def test_stage_2_steps_equal_a_plain_loop_over_eq_4():
+    loss = Loss(perceptual=1e-3, adversarial=0.3, pixel=2.0, edge=0.5, backbone="vgg16")
+    stage = Stage(3, loss, rate=1e-3, ema=0.9, discriminator_width=4)
+    step = TrainingStep(Trainee(build(MFSR(1, 4, "parallel", "parallel"), 0), 0), stage, 0, CPU)
+    generator, critic, average = (copy.deepcopy(part) for part in (step.trainee, step.critic, step.trainee))
+    adams = [torch.optim.Adam(part.parameters(), 1e-3, (0.9, 0.99)) for part in (generator, critic)]
+    features, random = VGGFeatures("vgg16"), torch.Generator().manual_seed(0)
+    for _ in range(3):
+        lr, hr = torch.rand(3, 3, 8, 8, generator=random), torch.rand(3, 3, 32, 32, generator=random)
+        step(lr, hr, torch.tensor(1.0), torch.tensor(0.75))
+        sr, edge_image = generator(lr, True)
+        total = 1e-3 * (features(sr) - features(hr)).square().mean() + 0.3 * relativistic_loss(critic(sr), critic(hr))
+        total = total + 2 * (sr - hr).square().mean() + 0.5 * (edge_image - hr).square().mean()
+        for adam, objective in zip(adams, (total, relativistic_loss(critic(hr), critic(sr.detach()))), strict=True):
+            adam.zero_grad()
+            objective.backward()
+            adam.step()
+        for kept, new in zip(average.parameters(), generator.parameters(), strict=True):
+            kept.data = 0.75 * kept.data + 0.25 * new.data
+    for ours, plain in ((step.trainee, generator), (step.critic, critic), (step.average, average)):
+        errors = torch.cat([(a - b).flatten() for a, b in zip(ours.parameters(), plain.parameters(), strict=True)])
+        assert errors.abs().mean() < 2e-5  # a step moves a weight by about 1e-3
+
+
+@pytest.mark.parametrize("edge_weight", [0, 1])
+def test_the_edge_term_is_there_only_when_it_has_weight(edge_weight):
+    stage = FAST.pixel.with_loss(edge=edge_weight)
+    step = TrainingStep(Trainee(MFSR(1, 4, edge="parallel")(), 0), stage, 0, CPU)
+    assert ("edge" in step.terms(torch.rand(1, 3, 4, 4), torch.rand(1, 3, 16, 16))) == edge_weight

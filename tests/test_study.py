@@ -1,0 +1,166 @@
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import pytest
+import torch
+from torch import nn
+
+import srlib
+from srlib.networks import Bicubic
+from srlib.study import jobs
+from srlib.study.experiments import Arm
+from srlib.study.notebook import Study
+from srlib.study.profiles import SMOKE
+
+PROFILE = replace(SMOKE, name="trial", seeds=1, metrics=("psnr",))
+TEST = PROFILE.ablation_test
+
+
+@pytest.fixture(autouse=True)
+def out(tmp_path, monkeypatch):
+    monkeypatch.setenv("SRLIB_OUT", str(tmp_path / "out"))
+    return tmp_path / "out" / "trial"
+
+
+def new_study(**changes):
+    return Study("99_trial", replace(PROFILE, **changes), compute=True)
+
+
+def run_here(study):
+    with ThreadPoolExecutor(1) as executor:
+        study.run(executor)
+
+
+def still_to_do(study):
+    return [type(job).__name__ for job in study.store.missing(study.planned)]
+
+
+def key_of(network):
+    return new_study().score({"": Arm(network)}, on=TEST).jobs[0][2].key
+
+
+def own_class(slope):
+    def activate(features):
+        return nn.functional.leaky_relu(features, slope)
+
+    class Own(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.conv = nn.Conv2d(3, 48, 3, padding=1)
+
+        def forward(self, lr):
+            return nn.functional.pixel_shuffle(activate(self.conv(lr)), 4)
+
+    return Own
+
+
+def test_runs_are_shared_by_key_and_rescoring_never_retrains():
+    first = new_study()
+    first.score({"a": Arm(first.mfsr(1)), "the same": Arm(first.mfsr(1), 1, PROFILE.recipe.with_loss(edge=0))}, on=TEST)
+    assert still_to_do(first) == ["Training", "Measurement"]
+    run_here(first)
+    assert still_to_do(first) == []
+    second = new_study(metrics=("ssim",))
+    second.score({"other name": Arm(second.mfsr(1))}, on=TEST)
+    assert still_to_do(second) == ["Measurement"]
+    second.score({"stage 2": Arm(second.mfsr(1), stage=2)}, on=TEST)
+    assert still_to_do(second) == ["Measurement", "Training", "Measurement"]
+
+
+def test_lost_weights_are_made_again_only_when_something_needs_them(out):
+    study = new_study()
+    study.score({"a": Arm(study.mfsr(1))}, on=TEST)
+    run_here(study)
+    shutil.rmtree(out / "runs")
+    assert still_to_do(study) == []
+    scores = study.score({"a": Arm(study.mfsr(1))}, on=replace(TEST, crop=32))
+    assert still_to_do(study) == ["Training", "Measurement"]
+    run_here(study)
+    assert scores.rows()["psnr"].notna().all()
+
+
+def test_editing_a_module_or_its_helper_changes_its_key():
+    assert key_of(own_class(0.1)) == key_of(own_class(0.1)) != key_of(own_class(0.2))
+
+
+def test_editing_a_probes_helper_changes_its_key():
+    def key_with(factor):
+        def helper(pixels):
+            return factor * pixels.mean()
+
+        def probe(network, pair):
+            return {"brightness": helper(pair.hr)}
+
+        return new_study().measure({"": Arm(Bicubic, 0)}, probe, on=TEST).jobs[0][2].key
+
+    assert key_with(1) == key_with(1) != key_with(2)
+
+
+@pytest.mark.parametrize("revision", ["TRAINING_REVISION", "SCORING_REVISION"])
+def test_a_new_revision_changes_the_key(revision, monkeypatch):
+    before = key_of(new_study().mfsr(1))
+    monkeypatch.setattr(jobs, revision, 1000)
+    assert key_of(new_study().mfsr(1)) != before
+
+
+def test_worker_processes_train_a_local_class_as_this_process_does(out):
+    def psnr(run):
+        study = new_study(seeds=2)
+        scores = study.score({"own": Arm(own_class(0.1))}, on=TEST)
+        run(study)
+        found = scores.rows()["psnr"].tolist()
+        shutil.rmtree(out)
+        return found
+
+    in_workers = psnr(Study.run)
+    assert in_workers == pytest.approx(psnr(run_here), abs=1e-3)
+    assert in_workers[:2] != in_workers[2:]
+
+
+def test_a_diverged_run_is_recorded_as_such_through_both_stages():
+    study = new_study()
+    reckless = replace(PROFILE.recipe, pixel=replace(PROFILE.recipe.pixel, rate=1e20))
+    scores = study.score({"reckless": Arm(study.mfsr(1), 2, reckless), "sound": Arm(study.mfsr(1))}, on=TEST)
+    run_here(study)
+    assert scores.runs()["status"].tolist() == ["diverged", "diverged", "ok"]
+    assert scores.rows().groupby("arm")["psnr"].count().to_dict() == {"reckless": 0, "sound": 2}
+    assert still_to_do(study) == []
+
+
+def test_one_job_that_raises_does_not_lose_the_others():
+    def broken(network, pair):
+        raise ZeroDivisionError
+
+    study = new_study()
+    study.measure({"": Arm(Bicubic, 0)}, broken, on=TEST)
+    scores = study.score({"a": Arm(study.mfsr(1))}, on=TEST)
+    with pytest.raises(ZeroDivisionError):
+        run_here(study)
+    assert len(scores.rows()) == 2
+
+
+def test_scoring_on_training_images_is_refused():
+    study = new_study()
+    study.score({"a": Arm(study.mfsr(1))}, on=replace(PROFILE.train, limit=1))
+    with pytest.raises(srlib.SrlibError, match="is also the test image"):
+        study.run()
+
+
+def test_published_records_are_read_with_no_images_and_no_weights(out, photos, tmp_path, monkeypatch):
+    def scores_of(study):
+        return study.score({"a": Arm(study.mfsr(1))}, on=replace(TEST, source=str(photos)))
+
+    computed = scores_of(study := new_study())
+    run_here(study)
+    expected = computed.rows()
+    shutil.move(out / "records", tmp_path / "published")
+    shutil.rmtree(out), shutil.rmtree(photos)
+    monkeypatch.setattr("srlib.study.notebook.results_folder", lambda name: tmp_path / "published")
+    monkeypatch.setattr(torch, "save", None)
+    published = scores_of(viewer := Study("99_trial", PROFILE))
+    viewer.run()
+    assert published.rows().equals(expected) and not out.exists()
+    viewer.score({"edited": Arm(viewer.mfsr(23))}, on=TEST)
+    with pytest.raises(srlib.SrlibError, match="set compute = True"):
+        viewer.run()

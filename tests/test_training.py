@@ -1,0 +1,110 @@
+import math
+from dataclasses import replace
+
+import pytest
+import torch
+from PIL import Image
+from torch import nn
+
+import srlib
+from srlib.commands.cli import main
+from srlib.data.sets import ImageSet
+from srlib.engine import trainer
+from srlib.engine.health import diagnose
+from srlib.engine.recipes import FAST, Loss
+from srlib.engine.step import TrainingStep
+from srlib.networks import MFSR, SRGAN
+from srlib.networks.layers import build
+
+TINY = FAST.sized(6, 4, batch=2, patch=8, discriminator_width=4)
+AMFSR = MFSR(1, 4, "parallel", "parallel", skip=True)
+
+
+def with_dropout():
+    return nn.Sequential(nn.Conv2d(3, 48, 3, padding=1), nn.Dropout(0.2), nn.PixelShuffle(4))
+
+
+@pytest.mark.parametrize(
+    ("model", "stop_at"), [(AMFSR, 3), (AMFSR, 8), (SRGAN(1, 4, skip=True), 9), (build(with_dropout, 0), 4)]
+)
+def test_a_resumed_run_equals_an_unbroken_one_bit_for_bit(model, stop_at, photos, tmp_path, monkeypatch):
+    monkeypatch.setattr("srlib.engine.training.default_device", lambda: torch.device("cpu"))
+
+    def train(name):
+        return srlib.train(photos, tmp_path / name, model, perceptual_steps=4, recipe=TINY, seed=3)
+
+    unbroken = train("unbroken")
+    steps, take_step = [], TrainingStep.__call__
+
+    def interrupt_once(*arguments):
+        steps.append(1)
+        if len(steps) == stop_at:
+            raise KeyboardInterrupt
+        return take_step(*arguments)
+
+    monkeypatch.setattr(trainer, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(TrainingStep, "__call__", interrupt_once)
+    with pytest.raises(KeyboardInterrupt):
+        train("broken")
+    resumed = train("broken")
+    assert resumed.path.read_bytes() == unbroken.path.read_bytes()
+    assert resumed.curve.equals(unbroken.curve)
+    assert train("broken").path.read_bytes() == unbroken.path.read_bytes()
+    assert len(steps) == 6 + 4 + 1  # only the interrupted step was asked for twice
+
+
+def test_training_beats_the_untrained_network_on_unseen_images(tmp_path):
+    network, unseen = replace(AMFSR, width=8), ImageSet("embedded", crop=128)
+    trained = srlib.train("embedded-train", tmp_path, network, recipe=FAST.sized(40, 1, batch=4, patch=16))
+    before, after = (srlib.evaluate(model, unseen, "psnr")["psnr"] for model in (network(), trained.path))
+    assert (after > before).all()
+
+
+def test_the_seed_decides_the_run_and_the_callers_state_is_left_alone(photos, tmp_path):
+    module = with_dropout()
+    weights, state = module[0].weight.clone(), torch.get_rng_state()
+    runs = [srlib.train(photos, tmp_path / str(seed), module, recipe=TINY, seed=seed) for seed in (0, 1)]
+    assert runs[0].path.read_bytes() != runs[1].path.read_bytes()
+    assert torch.equal(module[0].weight, weights) and torch.equal(torch.get_rng_state(), state)
+
+
+def test_resuming_with_other_settings_or_images_is_refused(photos, tmp_path, capsys):
+    command = ["train", "--data", str(photos), "-o", str(tmp_path / "run"), "--steps", "2"]
+    assert main(command) == 0
+    weights = (tmp_path / "run" / "model.safetensors").read_bytes()
+    assert main([*command, "--seed", "1"]) == 1
+    assert "seed was 0, is now 1" in capsys.readouterr().err
+    Image.new("RGB", (96, 96)).save(photos / "new.png")
+    assert main(command) == 1
+    assert "image new was absent" in capsys.readouterr().err
+    assert (tmp_path / "run" / "model.safetensors").read_bytes() == weights
+
+
+def test_a_diverging_run_is_reported_and_writes_no_weights(photos, tmp_path):
+    recipe = replace(TINY, pixel=replace(TINY.pixel, rate=1e20))
+    with pytest.raises(srlib.SrlibError, match=r"pixel stage diverged: .* not finite"):
+        srlib.train(photos, tmp_path / "run", AMFSR, recipe=recipe)
+    assert not (tmp_path / "run" / "model.safetensors").exists()
+
+
+def test_a_colour_collapse_is_reported_and_keeps_the_pixel_stages_weights(photos, tmp_path):
+    sound = srlib.train(photos, tmp_path / "run", AMFSR, recipe=TINY).path.read_bytes()
+    adrift = replace(TINY.perceptual, loss=Loss(adversarial=1, pixel=0), rate=0.1)
+    with pytest.raises(srlib.SrlibError, match="perceptual stage collapsed: colour error rose"):
+        srlib.train(photos, tmp_path / "run", AMFSR, perceptual_steps=4, recipe=replace(TINY, perceptual=adrift))
+    assert (tmp_path / "run" / "model.safetensors").read_bytes() == sound
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "status"),
+    [
+        ((27, 0.5), (24, 2), "ok"),  # a perceptual stage's usual price
+        ((7, 110), (15, 40), "ok"),  # weak, but learning
+        ((27, 0.5), (17.7, 25), "collapsed"),
+        ((27, 0.5), (17.7, 1), "diverged"),
+        ((27, 0.5), (math.nan, math.nan), "diverged"),
+    ],
+)
+def test_diagnosis(first, last, status):
+    ends = [{"step": 1, "rgb_psnr": psnr, "colour_error": colour} for psnr, colour in (first, last)]
+    assert diagnose(*ends)[0] == status

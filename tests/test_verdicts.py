@@ -1,0 +1,98 @@
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from srlib.study import tables
+from srlib.study.profiles import CPU, QUICK
+from srlib.study.verdicts import Part, estimate, gain, judge
+
+
+def scores_of(**arms):
+    """Two images a run, which differ far more than the runs do. None is a collapsed run."""
+    return pd.DataFrame(
+        {"arm": arm, "seed": seed, "dataset": "Set5", "image": image}
+        | ({"status": "collapsed"} if mean is None else {"status": "ok", "psnr": mean + offset})
+        for arm, means in arms.items()
+        for seed, mean in enumerate(means)
+        for image, offset in (("a", -5), ("b", 5))
+    )
+
+
+@pytest.mark.parametrize(("seeds", "parts"), [(2, 1), (3, 1), (3, 6)])
+def test_equal_arms_get_a_decisive_verdict_at_most_5_percent_of_the_time(seeds, parts):
+    # Evenly spread draws of the t statistic's own distribution, so that the rate has no sampling noise with one
+    # part. A pair of equal arms gives that distribution, whatever the noise between seeds.
+    trials, rng = 400, np.random.default_rng(0)
+    spread = np.linspace(-1, 1, seeds) / np.linspace(-1, 1, seeds).std(ddof=1)
+    statistics = stats.t.ppf((np.arange(trials) + 0.5) / trials, seeds - 1)
+    drawn = np.stack([rng.permutation(statistics) for _ in range(parts)], axis=1)
+    verdicts = [judge("X", [Part("", spread + t / seeds**0.5) for t in ts], CPU)["direction"].iloc[-1] for ts in drawn]
+    assert 0.01 < np.isin(verdicts, ["supported", "contradicted"]).mean() <= 0.05
+
+
+def test_simulated_equal_arms_from_their_per_image_scores():
+    rng, trials = np.random.default_rng(0), 1000
+    decisive = 0
+    for _ in range(trials):
+        luck = rng.normal(27, 0.1, 3)  # what the arms of a seed share
+        scores = scores_of(a=luck + rng.normal(0, 0.05, 3), b=luck + rng.normal(0, 0.05, 3))
+        decisive += judge("X", [gain(scores, "psnr", "a", "b", name="")], CPU)["direction"][0] != "inconclusive"
+    assert stats.binomtest(decisive, trials, 0.05, alternative="greater").pvalue > 0.05
+
+
+def test_the_interval_is_scipys_paired_t_interval():
+    a, b = [27.3, 27.1, 27.6], [27.0, 27.05, 27.2]
+    row = judge("X", [gain(scores_of(a=a, b=b), "psnr", "a", "b", name="")], CPU).iloc[0]
+    assert (row["low"], row["high"]) == pytest.approx(tuple(stats.ttest_rel(a, b).confidence_interval()))
+
+
+def test_the_detectable_effect_is_found_about_four_times_in_five():
+    values = np.array([-1.0, 0.0, 1.0])  # a deviation of 1
+    draws = np.random.default_rng(0).normal(estimate(values).detectable, 1, (20_000, 3))
+    assert (stats.ttest_1samp(draws, 0, axis=1).pvalue < 0.05).mean() == pytest.approx(0.8, abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("part", "direction", "size"),
+    [
+        (Part("", [0.10, 0.11, 0.12], paper=0.1), "supported", "supported"),
+        (Part("", [0.10, 0.11, 0.12], paper=0.5), "supported", "contradicted"),
+        (Part("", [0.10, 0.11, 0.12], paper=(0.13, 0.2)), "supported", "supported"),
+        (Part("", [0.10, 0.11, 0.12], sign=-1), "contradicted", ""),
+        (Part("", [-0.10, -0.11, -0.12], sign=-1, paper=-0.1), "supported", "supported"),
+        (Part("", [0.3, -0.2, 0.1], paper=0.1), "inconclusive", "inconclusive"),
+        (Part("", [0, 0, 0]), "inconclusive", ""),
+        (Part("", [0.1]), "not testable here", ""),
+    ],
+)
+def test_direction_and_size_are_judged_apart(part, direction, size):
+    assert judge("X", [part], CPU)[["direction", "size"]].iloc[0].tolist() == [direction, size]
+
+
+def test_a_claim_needs_all_its_parts_and_their_metrics():
+    scores = scores_of(a=[28.0, 28.1, 28.2], b=[27.0, 27.11, 27.19])
+    holds, unsure = gain(scores, "psnr", "a", "b", name=""), Part("", [1, -1, 0])
+    fails, needs_pi = gain(scores, "psnr", "b", "a", name=""), gain(scores, "pi", "a", "b", name="")
+    wholes = [judge("X", [holds, other], CPU)["direction"].iloc[-1] for other in (holds, unsure, fails, needs_pi)]
+    assert wholes == ["supported", "inconclusive", "contradicted", "not testable here"]
+    assert judge("X", [holds], replace(QUICK, seeds=3))["direction"][0] == "not testable here"
+
+
+def test_a_failed_run_is_counted_in_the_table_and_blocks_the_verdict():
+    scores = scores_of(a=[28.0, None, 28.2], b=[27.0, 27.1, 27.2])
+    assert tables.summarise(scores).loc["a", ["PSNR", "failed"]].tolist() == [pytest.approx(28.1), "1 of 3"]
+    verdict = judge("X", [gain(scores, "psnr", "a", "b", name="")], CPU).iloc[0]
+    assert verdict["direction"] == "inconclusive" and "a run failed" in verdict["note"]
+
+
+def test_a_table_names_its_subset_and_keeps_names_as_text():
+    summary = tables.summarise_by_set(scores_of(**{"<b>|$x$": [27.0, 27.2]}))
+    row = tables.to_markdown(summary, "", "").splitlines()[4]
+    assert [cell.strip(" |") for cell in row.split(" | ")] == [
+        "Set5 (2 of 5 images)",
+        r"\<b\>\|\$x\$",
+        "27.100 ± 1.271",
+    ]
