@@ -148,7 +148,8 @@ def test_no_output_overwrites_an_input_or_another_output(cat, tmp_path, capsys):
 def test_upscale_gives_back_the_kind_that_it_took(cat, network):
     expected = srlib.upscale(cat, network)
     tensor = torch.from_numpy(cat).permute(2, 0, 1)
-    assert isinstance(picture := srlib.upscale(Image.fromarray(cat), network), Image.Image)
+    picture = srlib.upscale(Image.fromarray(cat), network)
+    assert isinstance(picture, Image.Image)
     np.testing.assert_array_equal(picture, expected)
     np.testing.assert_array_equal(srlib.upscale(tensor, network).permute(1, 2, 0), expected)
     np.testing.assert_allclose(srlib.upscale(cat / 255, network) * 255, expected, atol=0.501)
