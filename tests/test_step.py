@@ -60,7 +60,8 @@ def test_muon_follows_torchs_own():
     optimiser, reference = Optimiser(ours, 0, 0.02), torch.optim.Muon(theirs.parameters(), 0.02, 0, momentum=0.9)
     for _ in range(4):
         theirs.weight.grad = torch.randn(8, 24)
-        optimiser.step([theirs.weight.grad.clone()], torch.tensor(1.0))
+        ours.weight.grad = theirs.weight.grad.clone()
+        optimiser.step(torch.tensor(1.0))
         reference.step()
     assert (ours.weight - theirs.weight).norm() < 0.05 * (theirs.weight - start).norm()  # torch's is in bfloat16
 

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 import safetensors.torch
 import torch
+from spandrel import ModelLoader
 from spandrel.architectures.Compact import Compact
 from spandrel.architectures.ESRGAN import ESRGAN
 from torch import nn
@@ -74,3 +75,20 @@ def test_a_newer_format_is_named(tmp_path):
     safetensors.torch.save_file({"a": torch.zeros(1)}, tmp_path / "new.safetensors", header)
     with pytest.raises(srlib.SrlibError, match="format 99 is newer"):
         srlib.load_model(tmp_path / "new.safetensors")
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("conv_first", "body.0.rdb", "conv_body", "conv_up1", "conv_up2", "conv_hr", "conv_last"),
+        ("conv_first", "RRDB_trunk.0.RDB", "trunk_conv", "upconv1", "upconv2", "HRconv", "conv_last"),
+    ],
+)
+def test_esrgans_later_layer_names_load_as_ours_and_as_spandrel_reads_them(names, tmp_path):
+    layers = [names[0], *(f"{names[1]}{d}.conv{c}" for d in (1, 2, 3) for c in range(1, 6)), *names[2:]]
+    keys = [f"{layer}.{kind}" for layer in layers for kind in ("weight", "bias")]
+    tensors = dict(zip(keys, ESRGAN(num_blocks=1).state_dict().values(), strict=True))
+    safetensors.torch.save_file(tensors, file := tmp_path / "esrgan.safetensors")
+    ours = srlib.load_model(file)
+    assert isinstance(ours, MFSRNetwork)
+    assert_same_output(ours, ModelLoader().load_from_file(file).model)

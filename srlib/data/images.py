@@ -88,16 +88,20 @@ def split_alpha(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
     return (pixels[..., :-1], pixels[..., -1:]) if pixels.shape[2] in (2, 4) else (pixels, None)
 
 
-def to_unit(pixels: np.ndarray) -> np.ndarray:
-    """float32 in 0–1. Integers are scaled by their type, never by the brightest pixel."""
+def require_pixels(pixels: np.ndarray) -> None:
     if pixels.dtype in (np.uint8, np.uint16):
-        return pixels.astype(np.float32) / np.iinfo(pixels.dtype).max
+        return
     if pixels.dtype.kind != "f":
         raise SrlibError(f"pixels must be uint8, uint16 or floats in 0–1, not {pixels.dtype}")
     low, high = pixels.min(), pixels.max()
     if not (low >= -0.25 and high <= 1.25):  # a filter's overshoot passes; 0–255, ±1 and NaN do not
         raise SrlibError(f"float pixels must lie in 0–1, but these run from {low:g} to {high:g}")
-    return pixels.astype(np.float32)
+
+
+def to_unit(pixels: np.ndarray) -> np.ndarray:
+    """float32 in 0–1. Integers are scaled by their type, never by the brightest pixel."""
+    require_pixels(pixels)
+    return pixels.astype(np.float32, order="C") / (1 if pixels.dtype.kind == "f" else np.iinfo(pixels.dtype).max)
 
 
 def from_unit(pixels: np.ndarray, dtype: np.dtype) -> np.ndarray:

@@ -37,6 +37,11 @@ class Patches:
         lengths = self.shapes.prod(axis=1) * (1 + SCALE**2)
         self.starts = lengths.cumsum() - lengths
 
+    def keep_on(self, device: torch.device) -> None:
+        """Hold the pixels on a GPU if they take little of it, so that a batch needs no copy."""
+        if self.pixels.nbytes < torch.cuda.mem_get_info(device)[0] / 8:
+            self.pixels = self.pixels.to(device)
+
     def choose(self, rng: np.random.Generator, batch: int) -> Tensor:
         """Where a batch lies: 2×N×3 integers, for LR and HR, of (first pixel, step down, step across).
 
@@ -56,13 +61,14 @@ class Patches:
 
     def cut(self, places: Tensor, device: torch.device) -> tuple[Tensor, Tensor]:
         """The LR and HR batches at `places`, as N×3×H×W floats in 0–1."""
+        places = places.to(self.pixels.device, non_blocking=True)
         return self._cut(places[0], self.size, device), self._cut(places[1], self.size * SCALE, device)
 
     def _cut(self, places: Tensor, side: int, device: torch.device) -> Tensor:
         first, down, across = places.T[..., None, None]
         offsets = torch.arange(side, device=places.device)
         patches = self.pixels[first + down * offsets[:, None] + across * offsets]
-        return patches.to(device).permute(0, 3, 1, 2) / 255
+        return patches.to(device, non_blocking=True).permute(0, 3, 1, 2) / 255
 
 
 def _pack(images: ImageSet, size: int, pixels_file: Path, shapes_file: Path) -> None:

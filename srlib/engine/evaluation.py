@@ -54,7 +54,7 @@ def evaluate(
             problems.append(str(error))
             continue
         if network is not None:
-            sr = upscale(pair.lr, network)
+            sr = upscale(pair.lr, network, quiet=True)
         assert sr is not None
         rows.append({"image": name} | scorer(sr, pair.hr))
     scores = pd.DataFrame(rows, columns=["image", *scorer.names])

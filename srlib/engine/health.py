@@ -8,7 +8,8 @@ import torch.nn.functional as F
 from torch import nn
 
 from srlib.data.pairs import Pair
-from srlib.engine.upscaling import NotFinite, upscale
+from srlib.engine.tiling import NotFinite
+from srlib.engine.upscaling import upscale
 
 COLOUR_BLOCK = 16  # HR pixels: over this many, invented texture averages out and a colour cast does not
 COLLAPSE_LEVELS = 6.0
@@ -20,7 +21,7 @@ def watch(network: nn.Module, pairs: list[Pair]) -> dict[str, float]:
     scores = []
     for pair in pairs:
         try:
-            sr = upscale(pair.lr, network)
+            sr = upscale(pair.lr, network, quiet=True)
         except NotFinite:
             return {"rgb_psnr": math.nan, "colour_error": math.nan}
         error = torch.from_numpy(sr.astype(np.float32) - pair.hr).permute(2, 0, 1)

@@ -4,6 +4,7 @@ from collections import defaultdict
 
 import torch
 from torch import Tensor, nn
+from torch.amp import GradScaler
 from torch.optim.adam import adam
 
 ADAM_BETAS = (0.9, 0.99)
@@ -17,9 +18,12 @@ class Optimiser:
     convs in five shapes, so here each shape is one batch.
     """
 
+    _step_supports_amp_scaling = True  # tells GradScaler not to wait for the device
+
     def __init__(self, network: nn.Module, rate: float, muon_rate: float | None = None) -> None:
         self.rate, self.muon_rate = rate, muon_rate or 0.0
         self.parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
+        self.param_groups = [{"params": self.parameters}]
         by_shape: dict[torch.Size, list[int]] = defaultdict(list)
         self.adam_indices: list[int] = []
         for index, parameter in enumerate(self.parameters):
@@ -34,16 +38,18 @@ class Optimiser:
             "momentum": [self.parameters[group[0]].new_zeros(len(group), *shape) for shape, group in by_shape.items()],
         }
 
-    def gradients(self, loss: Tensor, keep_graph: bool = False) -> list[Tensor]:
-        """Laid out in memory as their parameters are, which fused Adam relies on."""
-        found = torch.autograd.grad(loss, self.parameters, retain_graph=keep_graph, materialize_grads=True)
-        return [
-            gradient if gradient.stride() == parameter.stride() else torch.empty_like(parameter).copy_(gradient)
-            for gradient, parameter in zip(found, self.parameters, strict=True)
-        ]
+    def minimise(self, loss: Tensor, rate_factor: Tensor, scaler: GradScaler, keep_graph: bool = False) -> None:
+        """One step down `loss`. Under float16, `scaler` skips a step whose gradients overflow."""
+        for parameter in self.parameters:
+            parameter.grad = None
+        scaler.scale(loss).backward(inputs=self.parameters, retain_graph=keep_graph)
+        scaler.unscale_(self)  # type: ignore[arg-type]
+        scaler.step(self, rate_factor)  # type: ignore[arg-type]
 
     @torch.no_grad()
-    def step(self, gradients: list[Tensor], rate_factor: Tensor) -> None:
+    def step(self, rate_factor: Tensor) -> None:
+        gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in self.parameters]
+        overflowed = getattr(self, "found_inf", None)  # which the scaler sets
         adam(
             [self.parameters[index] for index in self.adam_indices],
             [gradients[index] for index in self.adam_indices],
@@ -52,6 +58,7 @@ class Optimiser:
             [],
             self.state["count"],
             fused=True,
+            found_inf=overflowed,
             amsgrad=False,
             beta1=ADAM_BETAS[0],
             beta2=ADAM_BETAS[1],
@@ -61,10 +68,11 @@ class Optimiser:
             maximize=False,
         )
         for group, momentum in zip(self.muon_groups, self.state["momentum"], strict=True):
-            gradient = torch.stack([gradients[index] for index in group])
+            gradient, rate = torch.stack([gradients[index] for index in group]), self.muon_rate * rate_factor
+            if overflowed is not None:
+                gradient, rate = torch.where(overflowed > 0, momentum, gradient), rate * (overflowed == 0)
             momentum.lerp_(gradient, 1 - MUON_MOMENTUM)
-            update = orthogonalise(gradient.lerp(momentum, MUON_MOMENTUM).flatten(2))  # Nesterov
-            update *= self.muon_rate * rate_factor
+            update = rate * orthogonalise(gradient.lerp(momentum, MUON_MOMENTUM).flatten(2))  # Nesterov
             torch._foreach_sub_([self.parameters[index] for index in group], update.reshape(momentum.shape).unbind())
 
     def state_dict(self) -> dict[str, list[Tensor]]:

@@ -37,6 +37,7 @@ class Stage:
     muon_rate: float | None = None  # Muon takes the hidden layers from Adam; see `peak_muon_rate`
     halve_at: tuple[float, ...] | None = None  # shares of the run; None is a warm-up and a linear decay
     ema: float = 0.0
+    mixed_precision: bool = False  # where the device has a 16-bit type of its own
     batch: int = 16
     patch: int = 32  # in LR pixels
     discriminator_depth: int = 8
@@ -99,13 +100,14 @@ PAPER = Recipe(
 )
 FAST = Recipe(
     "fast",
-    pixel=Stage(1000, _EQS_6_AND_7, rate=1e-3, muon_rate=0.02, ema=0.99, batch=8, patch=24),
+    pixel=Stage(1000, _EQS_6_AND_7, rate=1e-3, muon_rate=0.02, ema=0.99, mixed_precision=True, batch=8, patch=24),
     perceptual=Stage(
         200,
         replace(_EQ_4, backbone="vgg16"),
         rate=1e-4,
         muon_rate=1e-3,
         ema=0.99,
+        mixed_precision=True,
         batch=8,
         patch=24,
     ),

@@ -5,13 +5,18 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.amp import GradScaler
 
+from srlib.engine import gpu
 from srlib.engine.losses import NORMS, VGGFeatures, relativistic_loss
 from srlib.engine.optimisers import Optimiser
+from srlib.engine.precision import mixed, training_precision
 from srlib.engine.recipes import Stage
 from srlib.networks.discriminator import Discriminator
+from srlib.networks.fast import with_fast_layers
 from srlib.networks.layers import bicubic_skip, build, conv, require_scale, start_at_zero
 from srlib.networks.mfsr import MFSRNetwork
+from srlib.networks.presets import is_built_in
 
 
 def has_edge_branch(network: nn.Module) -> bool:
@@ -35,7 +40,7 @@ class Trainee(nn.Module):
     def forward(self, lr: Tensor, with_edge_image: bool) -> tuple[Tensor, Tensor | None]:
         if not (with_edge_image and hasattr(self, "edge_head")):
             return require_scale(lr, self.network(lr)), None
-        sr, edges = self.network.reconstruct(self.network.encode(lr))
+        sr, edges = self.network.reconstruct_with_edges(self.network.encode(lr))
         return sr, self.edge_head(edges) + (bicubic_skip(lr) if self.network.config.skip else 0)
 
 
@@ -43,37 +48,43 @@ class TrainingStep:
     """Calling it takes one step on a batch, and never waits for the device."""
 
     def __init__(self, trainee: Trainee, stage: Stage, seed: int, device: torch.device) -> None:
-        self.loss = stage.loss
-        self.trainee = trainee.to(device).train()
+        self.loss, self.device = stage.loss, device
+        self.precision = training_precision(device) if stage.mixed_precision else torch.float32
+        tuned = device.type == "cpu" or gpu.is_fast(device)
+        self.layout = torch.channels_last if tuned else torch.contiguous_format
+        # A module of the user's may `view` its maps, which needs the usual layout.
+        self.generator_layout = self.layout if is_built_in(trainee.network) else torch.contiguous_format
+        self.trainee = _place(trainee, device, self.generator_layout).train()
+        self.generator = with_fast_layers(trainee) if tuned and is_built_in(trainee.network) else trainee
         self.average = copy.deepcopy(trainee).eval()
         self.optimiser = Optimiser(trainee, stage.rate, stage.peak_muon_rate)
-        self.stateful: dict[str, Any] = {
-            "trainee": trainee,
-            "average": self.average,
-            "optimiser": self.optimiser,
-        }
+        self.scaler = GradScaler(device.type, enabled=self.precision == torch.float16)
+        self.stateful: dict[str, Any] = {"trainee": trainee, "average": self.average, "optimiser": self.optimiser}
         if self.loss.perceptual:
-            self.features = VGGFeatures(self.loss.backbone).to(device)
+            self.features = _place(VGGFeatures(self.loss.backbone), device, self.layout)
         if self.loss.adversarial:
             critic = build(lambda: Discriminator(stage.discriminator_depth, stage.discriminator_width), seed)
-            self.critic = critic.to(device)
+            self.critic = _place(critic, device, self.layout)
             self.critic_optimiser = Optimiser(critic, stage.rate)
             self.stateful |= {"critic": critic, "critic_optimiser": self.critic_optimiser}
         self._averaged, self._live = (_float_tensors(part) for part in (self.average, trainee))
 
     def __call__(self, lr: Tensor, hr: Tensor, rate_factor: Tensor, ema_decay: Tensor) -> dict[str, Tensor]:
         """Returns each term of the loss, unweighted."""
-        terms = self.terms(lr, hr)
+        with mixed(self.device, self.precision):
+            terms = self.terms(lr, hr)
         total = torch.stack(list(self._weighted(terms).values())).sum()
-        gradients = self.optimiser.gradients(total, keep_graph="discriminator" in terms)
+        self.optimiser.minimise(total, rate_factor, self.scaler, keep_graph="discriminator" in terms)
         if "discriminator" in terms:
-            self.critic_optimiser.step(self.critic_optimiser.gradients(terms["discriminator"]), rate_factor)
-        self.optimiser.step(gradients, rate_factor)
-        self._update_average(ema_decay)
+            self.critic_optimiser.minimise(terms["discriminator"], rate_factor, self.scaler)
+        self.scaler.update()
+        with torch.no_grad():
+            torch._foreach_lerp_(self._averaged, self._live, [1 - ema_decay] * len(self._live))
         return {name: value.detach() for name, value in terms.items()}
 
     def terms(self, lr: Tensor, hr: Tensor) -> dict[str, Tensor]:
-        sr, edge_image = self.trainee(lr, with_edge_image=self.loss.edge > 0)
+        sr, edge_image = self.generator(lr.contiguous(memory_format=self.generator_layout), self.loss.edge > 0)
+        sr, hr = (images.contiguous(memory_format=self.layout) for images in (sr, hr))
         terms = {"pixel": NORMS[self.loss.pixel_norm](sr, hr)}  # Eq. 6
         if edge_image is not None:
             terms["edge"] = NORMS[self.loss.pixel_norm](edge_image, hr)  # Eq. 7
@@ -81,17 +92,18 @@ class TrainingStep:
             terms["perceptual"] = NORMS[self.loss.feature_norm](self.features(sr), self.features(hr))  # Eq. 5
         if self.loss.adversarial:
             # Both players move from the same logits: two passes through the discriminator, not five.
-            real, fake = self.critic(hr), self.critic(sr)
+            real, fake = self.critic(hr).float(), self.critic(sr).float()
             terms["discriminator"] = relativistic_loss(real, fake)  # Eq. 2
             terms["adversarial"] = relativistic_loss(fake, real)  # Eq. 3
         return terms
 
     def gradient_norms(self, lr: Tensor, hr: Tensor) -> dict[str, float]:
         """How hard each weighted term pulls on the generator."""
-        return {
-            name: float(torch.nn.utils.get_total_norm(self.optimiser.gradients(term, keep_graph=True)))
-            for name, term in self._weighted(self.terms(lr, hr)).items()
-        }
+        norms = {}
+        for name, term in self._weighted(self.terms(lr, hr)).items():
+            gradients = torch.autograd.grad(term, self.optimiser.parameters, retain_graph=True, materialize_grads=True)
+            norms[name] = float(torch.nn.utils.get_total_norm(gradients))
+        return norms
 
     def state_dict(self) -> dict[str, Any]:
         return {name: part.state_dict() for name, part in self.stateful.items()}
@@ -104,9 +116,9 @@ class TrainingStep:
         """The summands of Eq. 4."""
         return {name: getattr(self.loss, name) * term for name, term in terms.items() if name != "discriminator"}
 
-    @torch.no_grad()
-    def _update_average(self, decay: Tensor) -> None:
-        torch._foreach_lerp_(self._averaged, self._live, float(1 - decay))
+
+def _place(module: nn.Module, device: torch.device, layout: torch.memory_format) -> nn.Module:
+    return module.to(device, memory_format=layout)  # type: ignore[call-overload]
 
 
 def _float_tensors(module: nn.Module) -> list[Tensor]:

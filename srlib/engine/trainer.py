@@ -12,10 +12,13 @@ import torch
 
 from srlib.data.pairs import Pair
 from srlib.data.patches import Patches
+from srlib.engine import gpu
 from srlib.engine.checkpoints import load_checkpoint, save_checkpoint
 from srlib.engine.health import diagnose, watch
+from srlib.engine.memory import reusing_memory
 from srlib.engine.recipes import Stage
 from srlib.engine.step import Trainee, TrainingStep
+from srlib.networks.presets import is_built_in
 
 # Raise this with any change that alters what training gives: it is part of every run's key.
 TRAINING_REVISION = 1
@@ -31,6 +34,7 @@ class Outcome:
     curve: list[dict[str, float]]
     gradient_norms: dict[str, float]
     seconds: float
+    precision: str
 
 
 def run_stage(
@@ -52,6 +56,11 @@ def run_stage(
     """
     settings = identity | asdict(stage) | {"seed": seed, "training revision": TRAINING_REVISION}
     take_step = TrainingStep(trainee, stage, seed, device)
+    advance: Callable[..., dict[str, torch.Tensor]] = take_step
+    if gpu.is_fast(device):
+        torch.backends.cudnn.benchmark = True  # the shapes never change, so its search pays off
+        patches.keep_on(device)
+        advance = gpu.Captured(take_step) if is_built_in(trainee.network) else take_step
     # `sums` adds up the loss terms since the curve's last point.
     progress: dict[str, Any] = {"step": 0, "seconds": 0.0, "sums": {}, "curve": []}
     if checkpoint.exists():
@@ -66,18 +75,26 @@ def run_stage(
         means = {name: float(sums.pop(name)) / (step - curve[-1]["step"]) for name in list(sums)}
         curve.append({"step": step} | means | watch(take_step.average.network, watched))
 
+    def outcome(norms: dict[str, float], seconds: float) -> Outcome:
+        precision = str(take_step.precision).removeprefix("torch.")
+        return Outcome(*diagnose(curve[0], curve[-1]), curve, norms, seconds, precision)
+
     def batch(step: int) -> tuple[torch.Tensor, torch.Tensor]:
         # Stage 2 has a stream of its own, or it would see stage 1's patches again.
         rng = np.random.default_rng([seed, bool(stage.loss.perceptual or stage.loss.adversarial), step])
         torch.manual_seed(int(rng.integers(2**63)))  # for dropout or noise in a network of the user's
         return patches.cut(patches.choose(rng, stage.batch), device)
 
-    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []), torch.enable_grad():
+    with (
+        torch.random.fork_rng(devices=[device] if device.type == "cuda" else []),
+        torch.enable_grad(),
+        reusing_memory(),
+    ):
         if not curve:
             mark(0)
         for step in range(progress["step"], stage.steps):
             schedule = torch.tensor([stage.rate_factor(step), stage.ema_decay(step)]).to(device, non_blocking=True)
-            for name, value in take_step(*batch(step), *schedule).items():
+            for name, value in advance(*batch(step), *schedule).items():
                 sums[name] = sums.get(name, 0) + value
             done = step + 1
             report(done)
@@ -85,7 +102,7 @@ def run_stage(
             if done in marks or (due and not _is_finite(take_step)):
                 mark(done)
                 if not all(map(math.isfinite, curve[-1].values())):
-                    return Outcome(*diagnose(curve[0], curve[-1]), curve, {}, time.perf_counter() - started)
+                    return outcome({}, time.perf_counter() - started)
             if due:
                 progress |= {"step": done, "seconds": time.perf_counter() - started, "sums": sums}
                 save_checkpoint(checkpoint, settings, {"state": take_step.state_dict(), "progress": progress})
@@ -93,7 +110,7 @@ def run_stage(
         norms = take_step.gradient_norms(*batch(stage.steps)) if stage.loss.perceptual else {}
     trainee.load_state_dict(take_step.average.state_dict())
     trainee.eval()
-    return Outcome(*diagnose(curve[0], curve[-1]), curve, norms, progress["seconds"])
+    return outcome(norms, progress["seconds"])
 
 
 def _is_finite(take_step: TrainingStep) -> bool:

@@ -1,5 +1,7 @@
 """`srlib.upscale`: any kind of image through an RGB network, and back to the kind that it was."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import TypeVar
 
@@ -7,79 +9,97 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor, nn
+from tqdm import tqdm
 
-from srlib.data.images import Picture, from_pil, from_unit, split_alpha, to_pil, to_unit
-from srlib.devices import device_of
+from srlib.data.images import Picture, from_pil, from_unit, require_pixels, split_alpha, to_pil, to_unit
+from srlib.data.resize import SCALE
+from srlib.engine.memory import reusing_memory
+from srlib.engine.tiling import enlarge
 from srlib.errors import SrlibError
 from srlib.networks.bicubic import Bicubic
-from srlib.networks.layers import require_scale
+from srlib.networks.tiles import Tile
 from srlib.networks.weights import ModelLike, as_model
 
+ALPHA_TILE = 2**16
 AnyImage = TypeVar("AnyImage", Image.Image, np.ndarray, Tensor, Picture)
 
 
-class NotFinite(SrlibError):
-    """A network gave NaN or infinity."""
-
-
-def upscale(image: AnyImage, model: ModelLike) -> AnyImage:
+def upscale(image: AnyImage, model: ModelLike, *, quiet: bool = False) -> AnyImage:
     """The image at four times each side, of the same kind, type and channels.
 
     Takes a PIL image, an H×W or H×W×C array, or a C×H×W or N×C×H×W tensor. Pixels are uint8, uint16 or floats
-    in 0–1; channels are grey or RGB, with or without alpha. The network runs on its own device.
+    in 0–1; channels are grey or RGB, with or without alpha. The network runs on its own device, in tiles if it
+    must, and within 1.5 GB beyond the input and output. Long work shows a progress bar, unless `quiet`.
     """
     network = as_model(model)
     if isinstance(image, Picture):
-        return replace(image, pixels=_upscale_pixels(image.pixels, network))
+        return replace(image, pixels=_upscale_pixels(image.pixels, network, quiet))
     if isinstance(image, Image.Image):
-        return to_pil(upscale(from_pil(image), network))
+        return to_pil(upscale(from_pil(image), network, quiet=quiet))
     if isinstance(image, np.ndarray):
         return (
-            _upscale_pixels(image[..., None], network)[..., 0] if image.ndim == 2 else _upscale_pixels(image, network)
+            _upscale_pixels(image[..., None], network, quiet)[..., 0]
+            if image.ndim == 2
+            else _upscale_pixels(image, network, quiet)
         )
     if not isinstance(image, Tensor):
         raise SrlibError(f"upscale takes a PIL image, an array or a tensor, not a {type(image).__name__}")
     if image.ndim == 4:
-        return torch.stack([upscale(one, network) for one in image])
+        return torch.stack([upscale(one, network, quiet=quiet) for one in image])
     if image.ndim != 3 or not 1 <= len(image) <= 4:
         raise SrlibError(f"a tensor must be C×H×W or N×C×H×W with 1 to 4 channels, not {tuple(image.shape)}")
     pixels = (image.float() if image.is_floating_point() else image).permute(1, 2, 0).numpy(force=True)
-    return torch.from_numpy(_upscale_pixels(pixels, network)).permute(2, 0, 1).to(image)
+    return torch.from_numpy(_upscale_pixels(pixels, network, quiet)).permute(2, 0, 1).to(image)
 
 
-def _upscale_pixels(pixels: np.ndarray, network: nn.Module) -> np.ndarray:
+def _upscale_pixels(pixels: np.ndarray, network: nn.Module, quiet: bool) -> np.ndarray:
     if pixels.ndim != 3 or pixels.shape[2] > 4 or not pixels.size:
         raise SrlibError(f"an array must be H×W or H×W×C with 1 to 4 channels, not {pixels.shape}")
-    colour, alpha = split_alpha(to_unit(pixels))
-    if alpha is not None:
-        colour = _spread_visible_colour(colour, alpha)
-    enlarged = _run(network, np.broadcast_to(colour, (*colour.shape[:2], 3)))
-    if colour.shape[2] == 1:
-        enlarged = enlarged.mean(axis=2, keepdims=True)
-    if alpha is not None:
-        enlarged = np.concatenate([enlarged, _run(Bicubic(), alpha)], axis=2)
-    return from_unit(enlarged, pixels.dtype)
+    require_pixels(pixels)
+    height, width, channels = pixels.shape
+    whole, result = Tile(0, height, 0, width), np.empty((SCALE * height, SCALE * width, channels), pixels.dtype)
+    (colour, alpha), (result_colour, result_alpha) = split_alpha(pixels), split_alpha(result)
+
+    def read(tile: Tile) -> Tensor:
+        values = to_unit(colour[tile.inside(whole)])
+        if alpha is not None:
+            values = _spread_visible_colour(values, alpha[tile.inside(whole)])
+        return torch.from_numpy(np.repeat(values, 3 // values.shape[2], axis=2)[None]).permute(0, 3, 1, 2)
+
+    layout = "upscaling: {percentage:3.0f}%|{bar:30}| {elapsed} gone, {remaining} left"
+    with _evaluating(network), tqdm(total=whole.area, bar_format=layout, delay=2, leave=False, disable=quiet) as bar:
+        for tile, sr in enlarge(network, whole, read, lambda done: bar.update(min(done, bar.total - bar.n))):
+            sr = sr.float() if colour.shape[2] == 3 else sr.float().mean(dim=0, keepdim=True)
+            result_colour[tile.inside(whole, SCALE)] = from_unit(sr.permute(1, 2, 0).numpy(force=True), pixels.dtype)
+    if alpha is not None and result_alpha is not None:
+        for tile in whole.split(ALPHA_TILE):
+            seen = tile.grown(2, whole)
+            enlarged = Bicubic()(torch.from_numpy(to_unit(alpha[seen.inside(whole)]))[None, None, ..., 0]).numpy()
+            result_alpha[*tile.inside(whole, SCALE), 0] = from_unit(
+                enlarged[0, 0, *tile.inside(seen, SCALE)], pixels.dtype
+            )
+    return result
 
 
 def _spread_visible_colour(colour: np.ndarray, alpha: np.ndarray) -> np.ndarray:
     """Give each transparent pixel the nearest visible colour, so that its hidden one cannot bleed."""
-    from scipy.ndimage import distance_transform_edt
-
     hidden = alpha[..., 0] == 0
     if hidden.all() or not hidden.any():
         return colour
+    from scipy.ndimage import distance_transform_edt
+
     return colour[tuple(distance_transform_edt(hidden, return_distances=False, return_indices=True))]
 
 
-@torch.no_grad()
-def _run(network: nn.Module, pixels: np.ndarray) -> np.ndarray:
-    modes = {module: module.training for module in network.modules()}
-    lr = torch.tensor(pixels, device=device_of(network)).permute(2, 0, 1)[None]
+@contextmanager
+def _evaluating(network: nn.Module) -> Iterator[None]:
+    """Evaluation mode for a while, with each module's own mode put back."""
+    training = [module for module in network.modules() if module.training]
     try:
-        sr = require_scale(lr, network.eval()(lr))
+        for module in training:
+            module.training = False
+        with torch.no_grad(), reusing_memory(2**26):  # larger blocks would leave holes that count as memory used
+            yield
     finally:
-        for module, training in modes.items():
-            module.training = training
-    if not sr.isfinite().all():
-        raise NotFinite("the network's output is not finite: its weights are damaged, or its training diverged")
-    return sr[0].permute(1, 2, 0).numpy(force=True)
+        for module in training:
+            module.training = True

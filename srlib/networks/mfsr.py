@@ -64,7 +64,7 @@ class MFSRNetwork(nn.Module):
             start_at_zero(self.conv4)
 
     def forward(self, image: Tensor) -> Tensor:
-        return self.reconstruct(self.encode(image))[0]
+        return self.reconstruct(self.encode(image))
 
     def encode(self, image: Tensor) -> dict[str, Tensor]:
         """All the work at low resolution: the maps that `reconstruct` enlarges."""
@@ -81,7 +81,10 @@ class MFSRNetwork(nn.Module):
             maps["edges"] = self.edge(image)
         return maps
 
-    def reconstruct(self, maps: dict[str, Tensor]) -> tuple[Tensor, Tensor | None]:
+    def reconstruct(self, maps: dict[str, Tensor]) -> Tensor:
+        return self.reconstruct_with_edges(maps)[0]
+
+    def reconstruct_with_edges(self, maps: dict[str, Tensor]) -> tuple[Tensor, Tensor | None]:
         """The output, and the parallel edge module's features, which the edge loss (Eq. 7) needs."""
         features = F.leaky_relu(self.conv3(self.upsample(maps["features"])), SLOPE, inplace=True)
         edges = self.edge_upsample(maps["edges"]) if "edges" in maps else None

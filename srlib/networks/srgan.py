@@ -55,6 +55,13 @@ class SRGANNetwork(nn.Module):
                 start_at_zero(layer)
 
     def forward(self, image: Tensor) -> Tensor:
+        return self.reconstruct(self.encode(image))
+
+    def encode(self, image: Tensor) -> dict[str, Tensor]:
+        """All the work at low resolution: the maps that `reconstruct` enlarges."""
         shallow = self.head(image)
-        output = self.tail(self.upsample(shallow + self.close(self.trunk(shallow))))
-        return output + bicubic_skip(image) if self.config.skip else output
+        return {"image": image, "features": shallow + self.close(self.trunk(shallow))}
+
+    def reconstruct(self, maps: dict[str, Tensor]) -> Tensor:
+        output = self.tail(self.upsample(maps["features"]))
+        return output + bicubic_skip(maps["image"]) if self.config.skip else output

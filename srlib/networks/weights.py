@@ -14,9 +14,9 @@ from srlib.devices import default_device
 from srlib.errors import SrlibError
 from srlib.networks.bicubic import Bicubic
 from srlib.networks.layers import build
-from srlib.networks.mfsr import MFSR, MFSRNetwork
-from srlib.networks.presets import PRESETS
-from srlib.networks.srgan import SRGAN, SRGANNetwork
+from srlib.networks.mfsr import MFSR
+from srlib.networks.presets import PRESETS, is_built_in
+from srlib.networks.srgan import SRGAN
 from srlib.storage import check_stamp, replacing, stamp
 
 DESCRIPTIONS = {"MFSR": MFSR, "SRGAN": SRGAN}
@@ -26,7 +26,7 @@ ModelLike = nn.Module | str | os.PathLike[str]
 def save_model(model: nn.Module, path: str | os.PathLike[str]) -> None:
     """Write safetensors. A built-in network loads from the file alone; any other with `into=`."""
     header = stamp("weights") | {"class": type(model).__name__}
-    if type(model) in (MFSRNetwork, SRGANNetwork):  # a subclass may compute something else
+    if is_built_in(model):
         config: Any = model.config
         header |= {"network": type(config).__name__, "config": asdict(config)}
     tensors = {name: tensor.cpu().contiguous().clone() for name, tensor in model.state_dict().items()}

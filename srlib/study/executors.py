@@ -10,16 +10,23 @@ import loky
 import torch
 from tqdm import tqdm
 
+from srlib.devices import default_device
+from srlib.engine import gpu
 from srlib.study.jobs import Job, Training
 from srlib.study.stores import LocalStore
 
 BYTES_PER_WORKER = 3 * 2**30
+GPU_BYTES_PER_WORKER = 16 * 2**30
 MEASUREMENT_STEPS = 10  # what a measurement counts for in the progress bar
 
 
 def worker_count() -> int:
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    return torch.cuda.device_count() or max(min(loky.cpu_count(), memory // BYTES_PER_WORKER), 1)
+    workers, cards = max(min(loky.cpu_count(), memory // BYTES_PER_WORKER), 1), torch.cuda.device_count()
+    if cards and gpu.is_fast(default_device()):  # one run leaves most of a large card idle
+        fit = min(torch.cuda.get_device_properties(card).total_memory for card in range(cards)) // GPU_BYTES_PER_WORKER
+        return cards * max(min(fit, workers // cards), 1)
+    return cards or workers
 
 
 class LocalExecutor(ThreadPoolExecutor):
@@ -82,6 +89,6 @@ def _settle(place: int) -> None:
     # Loky would take the loaded metrics for a leak, and restart the worker to be rid of them.
     loky.process_executor._MAX_MEMORY_LEAK_SIZE = BYTES_PER_WORKER
     if torch.cuda.is_available():
-        torch.cuda.set_device(place)
+        torch.cuda.set_device(place % torch.cuda.device_count())
     else:
         torch.set_num_threads(1)

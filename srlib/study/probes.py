@@ -27,7 +27,7 @@ class Scores:
     metrics: tuple[str, ...]
 
     def __call__(self, network: nn.Module, pair: Pair) -> dict[str, float]:
-        return Scorer(self.metrics)(upscale(pair.lr, network), pair.hr)
+        return Scorer(self.metrics)(upscale(pair.lr, network, quiet=True), pair.hr)
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Output:
     side: int
 
     def __call__(self, network: nn.Module, pair: Pair) -> dict[str, str]:
-        kept = np.ascontiguousarray(self.cut(upscale(pair.lr, network)))
+        kept = np.ascontiguousarray(self.cut(upscale(pair.lr, network, quiet=True)))
         return {"png": base64.b64encode(imagecodecs.png_encode(kept, level=9)).decode()}
 
     def cut(self, image: np.ndarray) -> np.ndarray:

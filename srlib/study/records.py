@@ -10,6 +10,7 @@ from typing import Any
 
 import srlib
 from srlib.devices import default_device, describe
+from srlib.engine import gpu
 from srlib.errors import SrlibError
 from srlib.storage import CHECKOUT, check_stamp, replacing, stamp
 
@@ -37,7 +38,7 @@ def environment() -> dict[str, str]:
     """The hardware, the versions and the commit."""
     packages = {name: version(name) for name in ("torch", "numpy", "pyiqa", "lpips")}
     found = {
-        "hardware": describe(default_device()),
+        "hardware": describe(default_device()) + ", fast path" * gpu.is_fast(default_device()),
         "python": platform.python_version(),
         "srlib": srlib.__version__,
     }

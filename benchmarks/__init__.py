@@ -1,0 +1,1 @@
+"""Timings against peer packages. See docs/speed.md."""

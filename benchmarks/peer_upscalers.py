@@ -1,0 +1,76 @@
+"""spandrel and ncnn, as their own documentation uses them, from 8-bit pixels to 8-bit pixels.
+
+As a command: python -m benchmarks.peer_upscalers spandrel|ncnn CHECKPOINT INPUT OUTPUT
+"""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+Upscaler = Callable[[np.ndarray], np.ndarray]
+
+
+def with_spandrel(checkpoint: Path, device: str = "cpu", half: bool = False) -> Upscaler:
+    import torch
+    from spandrel import ModelLoader
+
+    precision = torch.float16 if half else torch.float32
+    model = ModelLoader().load_from_file(checkpoint).to(device, precision).eval()
+
+    def upscale(image: np.ndarray) -> np.ndarray:
+        lr = torch.tensor(image, device=device).permute(2, 0, 1).contiguous()[None].to(precision) / 255
+        return (model(lr)[0].float() * 255).round().byte().permute(1, 2, 0).cpu().numpy()
+
+    return upscale
+
+
+def with_ncnn(checkpoint: Path) -> Upscaler:
+    import ncnn
+
+    net = ncnn.Net()
+    net.load_param(str(checkpoint.with_suffix(".ncnn.param")))
+    net.load_model(str(checkpoint.with_suffix(".ncnn.bin")))
+
+    def upscale(image: np.ndarray) -> np.ndarray:
+        lr = np.ascontiguousarray(image.transpose(2, 0, 1), np.float32) / 255
+        with net.create_extractor() as extractor:
+            extractor.input("in0", ncnn.Mat(lr).clone())
+            sr = np.array(extractor.extract("out0")[1])
+        return np.rint(sr.clip(0, 1) * 255).astype(np.uint8).transpose(1, 2, 0)
+
+    return upscale
+
+
+def export(our_weights: Path, for_ncnn: bool) -> Path:
+    """Our ESRGAN-23 as a standard checkpoint, and beside it as ncnn's files in float32."""
+    import subprocess
+
+    import torch
+    from spandrel.architectures.ESRGAN import ESRGAN
+
+    import srlib
+
+    checkpoint, theirs = our_weights.with_name("standard.pth"), ESRGAN().eval()
+    theirs.load_state_dict(
+        dict(zip(theirs.state_dict(), srlib.load_model(our_weights).state_dict().values(), strict=True))
+    )
+    torch.save(theirs.state_dict(), checkpoint)
+    if for_ncnn and not checkpoint.with_suffix(".ncnn.bin").exists():
+        import pnnx
+
+        torch.jit.trace(theirs, torch.rand(1, 3, 16, 16)).save(str(checkpoint.with_suffix(".pt")))
+        options = ["inputshape=[1,3,16,16]", "inputshape2=[1,3,24,32]", "fp16=0"]
+        subprocess.run(
+            [pnnx.EXEC_PATH, "standard.pt", *options], cwd=checkpoint.parent, capture_output=True, check=True
+        )
+    return checkpoint
+
+
+PEERS = {"spandrel": with_spandrel, "ncnn": with_ncnn}
+
+if __name__ == "__main__":
+    peer, weights, source, target = sys.argv[1:]
+    Image.fromarray(PEERS[peer](Path(weights))(np.array(Image.open(source).convert("RGB")))).save(target)

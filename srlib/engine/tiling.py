@@ -1,0 +1,112 @@
+"""The one tiled upscaler: an image of any size through a network, in bounded memory.
+
+An image is cut into *regions* that fit in memory, and each region into *pieces* that fit in the cache.
+A built-in network's trunk sees a whole region, and only its upsampler works piece by piece, which is exact.
+So the result is exact whenever one region holds the image. Beyond that, regions overlap by a halo.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from srlib.data.resize import SCALE
+from srlib.devices import device_of
+from srlib.engine import gpu
+from srlib.engine.memory import peak_bytes
+from srlib.engine.precision import inference_precision, mixed
+from srlib.errors import SrlibError
+from srlib.networks.fast import with_fast_layers
+from srlib.networks.layers import require_scale
+from srlib.networks.presets import is_built_in
+from srlib.networks.tiles import Tile
+
+REGION_BYTES = 1_100_000_000
+REGION_HALO = 32
+TRUNK_MAPS = 8  # how many maps of its width a built-in trunk holds at most at one time
+PIECE_VALUES = {"cpu": 2**18, "cuda": 2**21}  # LR pixels times the network's width
+PIECE_HALO = 3  # all that an upsampler sees
+PROBE_SIDE = 64
+LEAST_REGION = (3 * REGION_HALO) ** 2
+
+
+class NotFinite(SrlibError):
+    """A network gave NaN or infinity."""
+
+
+def enlarge(
+    network: nn.Module, whole: Tile, read: Callable[[Tile], Tensor], report: Callable[[float], object]
+) -> Iterator[tuple[Tile, Tensor]]:
+    """Yield tiles that cover `whole`, each with its 3×4H×4W output, and `report` the LR pixels done.
+
+    `read` gives a tile's pixels as 1×3×H×W. A tile comes again if its region had to be done again.
+    """
+    device = device_of(network)
+    area = _region_area(network, whole, device)
+    half = inference_precision(device)
+    todo = [(region, half) for region in reversed(whole.split(area, REGION_HALO))]
+    while todo:
+        region, precision = todo.pop()
+        outer = region.grown(REGION_HALO, whole)
+        try:
+            with mixed(device, precision):
+                yield from _enlarge_region(network, read(outer).to(device), region, outer, report)
+        except NotFinite:
+            if precision == torch.float32:
+                raise
+            todo.append((region, torch.float32))  # an overflow
+        except torch.OutOfMemoryError:
+            if outer.area <= LEAST_REGION:
+                raise SrlibError(f"the GPU has too little free memory for even {outer.area} pixels") from None
+            area = outer.area // 2
+            todo = [
+                (part, precision)
+                for larger, precision in (*todo, (region, precision))
+                for part in larger.split(max(min(area, region.area // 2), 1))
+            ]
+
+
+def _enlarge_region(
+    network: Any, lr: Tensor, region: Tile, outer: Tile, report: Callable[[float], object]
+) -> Iterator[tuple[Tile, Tensor]]:
+    if not is_built_in(network):  # contiguous, since a module may `view` its input
+        sr = require_scale(lr, network(lr.contiguous()))[0, :, *region.inside(outer, SCALE)]
+        for piece in region.split(PIECE_VALUES["cpu"]):
+            yield piece, _finite(sr[:, *piece.inside(region, SCALE)])
+        report(region.area)
+        return
+    if lr.is_cpu or gpu.is_fast(lr.device):
+        network = with_fast_layers(network)
+    share = 1 / (len(network.trunk) + 2)  # of the work, for a block; the upsampler costs about two
+
+    def report_block(*_: object) -> None:
+        report(share * region.area)
+
+    hooks = [block.register_forward_hook(report_block) for block in network.trunk]
+    try:
+        maps = network.encode(lr)
+    finally:
+        for hook in hooks:
+            hook.remove()
+    for piece in region.split(PIECE_VALUES.get(lr.device.type, 2**18) // network.config.width, PIECE_HALO):
+        seen = piece.grown(PIECE_HALO, outer)
+        sr = network.reconstruct({name: values[..., *seen.inside(outer)] for name, values in maps.items()})
+        yield piece, _finite(sr[0, :, *piece.inside(seen, SCALE)])
+        report(2 * share * piece.area)
+
+
+def _region_area(network: Any, whole: Tile, device: torch.device) -> int:
+    if is_built_in(network):
+        return REGION_BYTES // (4 * TRUNK_MAPS * network.config.width)
+    if whole.area <= 4 * PROBE_SIDE**2:
+        return whole.area
+    per_pixel = peak_bytes(network, torch.full((1, 3, PROBE_SIDE, PROBE_SIDE), 0.5, device=device)) / PROBE_SIDE**2
+    # Half is left for the scratch space inside torch's operations, which the probe cannot see.
+    return max(int(REGION_BYTES / 2 / max(per_pixel, 4 * 3 * SCALE**2)), 2 * LEAST_REGION)
+
+
+def _finite(sr: Tensor) -> Tensor:
+    if not sr.sum(dtype=torch.float32).isfinite():
+        raise NotFinite("the network's output is not finite: its weights are damaged, or its training diverged")
+    return sr

@@ -1,0 +1,80 @@
+"""What can be checked of the GPU's code without one. Torch's `meta` device holds no values, so it raises at any
+tensor left on the CPU and at any read that would make a GPU wait."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from srlib.data.patches import Patches
+from srlib.data.sets import ImageSet
+from srlib.engine import gpu, precision, step
+from srlib.engine.recipes import FAST, PAPER
+from srlib.engine.step import Trainee, TrainingStep
+from srlib.networks import MFSR, SRGAN, Bicubic
+from srlib.networks.layers import build
+
+META, CPU, CUDA = map(torch.device, ("meta", "cpu", "cuda"))
+AMFSR = MFSR(1, 8, "parallel", "parallel", skip=True)
+SMALL = FAST.sized(9, 9, batch=2, patch=8, discriminator_width=4)
+
+
+@pytest.mark.parametrize("fast", [False, True])
+@pytest.mark.parametrize(
+    ("network", "stage"), [(AMFSR, SMALL.perceptual), (SRGAN(1, 8), SMALL.pixel), (MFSR(1, 8), PAPER.pixel)]
+)
+def test_a_step_stays_on_its_device_and_never_waits_for_it(network, stage, fast, photos, tmp_path, monkeypatch):
+    monkeypatch.setattr(gpu, "is_fast", lambda device: fast)
+    given_to_adam = []  # which has no meta kernel
+    monkeypatch.setattr(
+        torch, "_fused_adam_", lambda *lists, lr, **_: given_to_adam.extend([lr, *(t for ts in lists for t in ts)])
+    )
+    patches = Patches(ImageSet.of(photos), 8, tmp_path / "decoded")
+    if fast:
+        patches.pixels = patches.pixels.to(META)
+    take_step = TrainingStep(Trainee(network(), 0), replace(stage, mixed_precision=False), 0, META)
+    terms = take_step(*patches.cut(patches.choose(np.random.default_rng(0), 2), META), *torch.ones(2, device=META))
+    state = [tensor for tensors in take_step.optimiser.state.values() for tensor in tensors]
+    assert given_to_adam
+    assert {tensor.device for tensor in (*terms.values(), *state, *given_to_adam, *take_step.average.buffers())} == {
+        META
+    }
+
+
+def test_bicubic_follows_its_input_to_a_device():
+    assert Bicubic().to(META)(torch.empty(1, 3, 5, 6, device=META)).shape == (1, 3, 20, 24)
+
+
+@pytest.mark.parametrize(("capability", "expected"), [((7, 5), torch.float16), ((9, 0), torch.bfloat16)])
+def test_a_gpu_is_plain_by_default_and_otherwise_gets_the_type_that_it_has(capability, expected, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
+    monkeypatch.delenv("SRLIB_GPU_FAST", raising=False)
+    assert precision.training_precision(CUDA) == precision.inference_precision(CUDA) == torch.float32
+    monkeypatch.setenv("SRLIB_GPU_FAST", "1")
+    assert precision.training_precision(CUDA) == expected
+
+
+def steps_in(dtype, monkeypatch):
+    monkeypatch.setattr(step, "training_precision", lambda device: dtype)
+    take_step = TrainingStep(Trainee(build(replace(AMFSR, skip=False), 0), 0), SMALL.pixel, 0, CPU)
+    hr = torch.rand(2, 3, 32, 32, generator=torch.Generator().manual_seed(0))
+    return take_step, lambda: float(take_step(hr[..., ::4, ::4], hr, torch.tensor(0.1), torch.tensor(0.5))["pixel"])
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_mixed_precision_follows_float32(dtype, monkeypatch):
+    (_, plain), (_, mixed) = steps_in(torch.float32, monkeypatch), steps_in(dtype, monkeypatch)
+    expected = [plain() for _ in range(5)]
+    assert expected[-1] < 0.95 * expected[0]
+    assert [mixed() for _ in range(5)] == pytest.approx(expected, rel=0.02)
+
+
+def test_a_float16_step_that_overflows_is_skipped(monkeypatch):
+    take_step, step_once = steps_in(torch.float16, monkeypatch)
+    take_step.scaler = torch.amp.GradScaler("cpu", init_scale=2.0**60)
+    before = [parameter.clone() for parameter in take_step.trainee.parameters()]
+    step_once()
+    assert all(map(torch.equal, before, take_step.trainee.parameters()))
+    assert all(momentum.isfinite().all() for momentum in take_step.optimiser.state["momentum"])
+    assert take_step.scaler.get_scale() == 2.0**59
