@@ -85,7 +85,7 @@ def write_job(network: MFSR, stage: Any, folder: Path) -> Path:
     data |= {"dataroot_gt": str(folder / "hr"), "dataroot_lq": str(folder / "lr"), "use_hflip": True, "use_rot": True}
     data |= {"batch_size_per_gpu": stage.batch, "num_worker_per_gpu": 0, "dataset_enlarge_ratio": 1000}
     job = options(network, stage, torch.device("cpu")) | {"datasets": {"train": data}, "manual_seed": 0}
-    job["logger"] = {"print_freq": 100, "save_checkpoint_freq": 10**9}
+    job["logger"] = {"print_freq": 100, "save_checkpoint_freq": 10**9, "use_tb_logger": False}
     (folder / "job.yml").write_text(yaml.safe_dump(job))
     return folder / "job.yml"
 

@@ -10,6 +10,8 @@ from skimage import data
 from srlib.networks import MFSR
 from srlib.networks.layers import build
 
+os.environ["CUDA_VISIBLE_DEVICES"] = ""  # these tests ask for bit-exact results; nbval still uses a GPU
+
 
 @pytest.fixture(scope="session")
 def benchmark_data():

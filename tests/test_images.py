@@ -177,3 +177,30 @@ def test_upscale_leaves_a_training_network_as_it_was(cat):
 def test_mistakes_are_named(image, model, message):
     with pytest.raises(srlib.SrlibError, match=message):
         srlib.upscale(image, model)
+
+
+def test_only_earlier_outputs_are_replaced_and_they_are_not_enlarged_again(cat, tmp_path):
+    for name in ("a.jpg", "a.png"):
+        Image.fromarray(cat).save(tmp_path / name)
+    original = (tmp_path / "a.png").read_bytes()
+    for source in (tmp_path / "a.jpg", tmp_path, tmp_path):
+        assert main(["upscale", str(source), "-o", str(tmp_path), "--model", "bicubic"]) == 0
+    assert sorted(file.name for file in tmp_path.iterdir()) == ["a-2.png", "a-3.png", "a.jpg", "a.png"]
+    assert (tmp_path / "a.png").read_bytes() == original
+
+
+@pytest.mark.parametrize("order", "<>")
+@pytest.mark.parametrize(("photometric", "expected"), [("minisblack", 1000), ("miniswhite", 64535)])
+def test_a_16_bit_grey_tiff_is_never_a_negative(photometric, expected, order, tmp_path):
+    tifffile.imwrite(tmp_path / "scan.tif", np.full((4, 5), 1000, np.uint16), photometric=photometric, byteorder=order)
+    if (photometric, order) == ("miniswhite", ">"):  # which Pillow cannot open
+        with pytest.raises(srlib.SrlibError, match=r"scan\.tif"):
+            read_image(tmp_path / "scan.tif")
+    else:
+        assert read_image(tmp_path / "scan.tif").pixels.tolist() == [[[expected]] * 5] * 4
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float64])
+def test_a_network_of_another_type_upscales(dtype, cat, network):
+    expected = srlib.upscale(cat, network).astype(int)
+    assert np.abs(srlib.upscale(cat, network.to(dtype)) - expected).max() <= 1

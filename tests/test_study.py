@@ -1,5 +1,6 @@
+import os
 import shutil
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
@@ -9,6 +10,7 @@ from torch import nn
 import srlib
 from srlib.networks import Bicubic
 from srlib.study import jobs
+from srlib.study.executors import LocalExecutor
 from srlib.study.experiments import Arm
 from srlib.study.notebook import Study
 from srlib.study.profiles import SMOKE
@@ -164,3 +166,36 @@ def test_published_records_are_read_with_no_images_and_no_weights(out, photos, t
     viewer.score({"edited": Arm(viewer.mfsr(23))}, on=TEST)
     with pytest.raises(srlib.SrlibError, match="set compute = True"):
         viewer.run()
+
+
+def test_a_job_runs_the_code_that_was_planned_and_not_its_later_state():
+    study, experiments = new_study(), []
+    for factor in (1, 2):
+
+        def probe(network, pair):
+            return {"value": factor}  # noqa: B023
+
+        experiments.append(study.measure({"": Arm(Bicubic, 0)}, probe, on=TEST))
+    run_here(study)
+    assert [experiment.rows()["value"][0] for experiment in experiments] == [1, 2]
+
+
+def test_a_worker_that_dies_loses_only_its_own_job():
+    study = new_study()
+    study.measure({"": Arm(Bicubic, 0)}, lambda network, pair: os._exit(9), on=TEST)
+    sound = study.measure({"": Arm(Bicubic, 0)}, lambda network, pair: {"value": 1}, on=TEST)
+    with LocalExecutor(1) as executor, pytest.raises(BrokenExecutor):
+        study.run(executor)
+    assert len(sound.rows()) == 2
+
+
+def test_mistaken_sets_are_refused_before_they_join_the_plan(photos):
+    study, arms = new_study(metrics=("niqe",)), {"": Arm(Bicubic, 0)}
+    for sets, message in {
+        TEST: "NIQE needs 200",
+        "no/such": "no such folder",
+        (photos, photos): "share a name",
+    }.items():
+        with pytest.raises(srlib.SrlibError, match=message):
+            study.score(arms, on=sets)
+    assert study.planned == []

@@ -28,8 +28,6 @@ def with_dropout():
     ("model", "stop_at"), [(AMFSR, 3), (AMFSR, 8), (SRGAN(1, 4, skip=True), 9), (build(with_dropout, 0), 4)]
 )
 def test_a_resumed_run_equals_an_unbroken_one_bit_for_bit(model, stop_at, photos, tmp_path, monkeypatch):
-    monkeypatch.setattr("srlib.engine.training.default_device", lambda: torch.device("cpu"))
-
     def train(name):
         return srlib.train(photos, tmp_path / name, model, perceptual_steps=4, recipe=TINY, seed=3)
 
@@ -108,3 +106,27 @@ def test_a_colour_collapse_is_reported_and_keeps_the_pixel_stages_weights(photos
 def test_diagnosis(first, last, status):
     ends = [{"step": 1, "rgb_psnr": psnr, "colour_error": colour} for psnr, colour in (first, last)]
     assert diagnose(*ends)[0] == status
+
+
+def test_stage_2_is_not_reused_after_another_stage_1(photos, tmp_path):
+    srlib.train(photos, run := tmp_path / "run", AMFSR, steps=2, perceptual_steps=1, recipe=TINY)
+    (run / "pixel.checkpoint").unlink(), (run / "model.safetensors").unlink()
+    with pytest.raises(srlib.SrlibError, match="pixel stage steps was 2, is now 3"):
+        srlib.train(photos, run, AMFSR, steps=3, perceptual_steps=1, recipe=TINY)
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_a_modules_own_buffers_and_weight_norm_come_through_training(photos, tmp_path):
+    class Own(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.conv = nn.utils.weight_norm(nn.Conv2d(3, 48, 1))
+            self.register_buffer("mask", torch.tensor(-math.inf))
+            self.register_buffer("seen", torch.tensor(0))
+
+        def forward(self, lr):
+            self.seen = self.seen + self.training
+            return nn.functional.pixel_shuffle(self.conv(lr), 4) + self.mask.exp()
+
+    trained = srlib.train(photos, tmp_path / "run", Own(), recipe=TINY).model
+    assert (trained.mask, trained.seen) == (-math.inf, 6)

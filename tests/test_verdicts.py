@@ -52,7 +52,7 @@ def test_the_interval_is_scipys_paired_t_interval():
 def test_the_detectable_effect_is_found_about_four_times_in_five():
     values = np.array([-1.0, 0.0, 1.0])  # a deviation of 1
     draws = np.random.default_rng(0).normal(estimate(values).detectable, 1, (20_000, 3))
-    assert (stats.ttest_1samp(draws, 0, axis=1).pvalue < 0.05).mean() == pytest.approx(0.8, abs=0.05)
+    assert (stats.ttest_1samp(draws, 0, axis=1).pvalue < 0.05).mean() == pytest.approx(0.8, abs=0.01)
 
 
 @pytest.mark.parametrize(

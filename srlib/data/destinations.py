@@ -1,10 +1,11 @@
-"""Naming the outputs of a batch of images so that none overwrites an input or another output."""
+"""Naming the outputs of a batch of images so that none overwrites an original or another output."""
 
 import unicodedata
 from collections.abc import Sequence
 from itertools import chain, count
 from pathlib import Path
 
+from srlib.data.images import is_our_output
 from srlib.data.sets import list_images
 
 
@@ -12,14 +13,14 @@ def plan_outputs(inputs: Sequence[Path], out: Path) -> tuple[dict[Path, Path], l
     """Each image's target, and a line for each input that has no images.
 
     The target is `out/<stem>.png`, under the image's own subfolders. If that is taken, `<stem>-2.png`, and so on.
+    An earlier run's outputs are replaced, and are not taken for inputs.
     """
     stems: dict[Path, Path] = {}
     problems = []
     for source in inputs:
         if source.is_dir():
             paths = list(list_images(source).values())
-            if source.resolve() in out.resolve().parents:  # an earlier run's outputs are no inputs
-                paths = [path for path in paths if out.resolve() not in path.resolve().parents]
+            paths = [path for path in paths if not (out.resolve() in path.resolve().parents and is_our_output(path))]
             stems |= {path: path.relative_to(source).with_suffix("") for path in paths}
             problems += [f"{source}: no images in this folder"] * (not paths)
         else:
@@ -30,7 +31,9 @@ def plan_outputs(inputs: Sequence[Path], out: Path) -> tuple[dict[Path, Path], l
     for source, stem in stems.items():
         numbered = (out / f"{stem}-{number}.png" for number in count(2))
         names = chain([out / f"{stem}.png"], (name for name in numbered if _identity(name) not in plain_names))
-        targets[source] = next(name for name in names if _identity(name) not in taken)
+        targets[source] = next(
+            name for name in names if _identity(name) not in taken and (is_our_output(name) or not name.exists())
+        )
         taken.add(_identity(targets[source]))
     return targets, problems
 

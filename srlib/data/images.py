@@ -14,7 +14,8 @@ from srlib.storage import replacing
 
 PNG_HEADER_BYTES = 33  # the signature and the IHDR chunk
 PNG_BIT_DEPTH_AT = 24
-FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF")
+SIGNATURE = b"Software\0srlib"
+FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "TIFF", "GIF", "AVIF")
 
 
 @dataclass(frozen=True)
@@ -57,9 +58,18 @@ def write_png(path: Path, picture: Picture) -> None:
     content = imagecodecs.png_encode(np.ascontiguousarray(picture.pixels), level=1, strategy=zlib.Z_RLE)
     with replacing(path) as aside, aside.open("wb") as file:
         file.write(content[:PNG_HEADER_BYTES])
+        PngImagePlugin.putchunk(file, b"tEXt", SIGNATURE)
         if picture.colour_profile:
             PngImagePlugin.putchunk(file, b"iCCP", b"ICC profile\0\0" + zlib.compress(picture.colour_profile))
         file.write(content[PNG_HEADER_BYTES:])
+
+
+def is_our_output(path: Path) -> bool:
+    """Whether `write_png` made this file."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(PNG_HEADER_BYTES + 8 + len(SIGNATURE)).endswith(b"tEXt" + SIGNATURE)
 
 
 def from_pil(image: Image.Image) -> Picture:
@@ -115,8 +125,8 @@ def _readable_formats() -> list[str]:
 
 
 def _is_deep(image: Image.Image, content: bytes) -> bool:
-    """Whether Pillow would cut the file's pixels down to 8 bits."""
-    if image.format == "TIFF" and image.mode in ("RGB", "RGBA"):
+    """Whether the file has 16-bit pixels, which Pillow would cut down or misread."""
+    if image.format == "TIFF" and image.mode in ("RGB", "RGBA", "I;16", "I;16B"):
         return np.max(image.getexif().get(ExifTags.Base.BitsPerSample, 8)) == 16
     return image.format == "PNG" and content[PNG_BIT_DEPTH_AT] == 16
 
@@ -124,8 +134,10 @@ def _is_deep(image: Image.Image, content: bytes) -> bool:
 def _read_deep(image: Image.Image, content: bytes) -> Picture:
     tags = dict(image.getexif())
     pixels = np.atleast_3d((imagecodecs.png_decode if image.format == "PNG" else imagecodecs.tiff_decode)(content))
-    if tags.get(ExifTags.Base.PlanarConfiguration) == 2:
+    if tags.get(ExifTags.Base.PlanarConfiguration) == 2 and len(image.getbands()) > 1:
         pixels = pixels.transpose(1, 2, 0)
+    if tags.get(ExifTags.Base.PhotometricInterpretation) == 0:  # 0 is white
+        pixels = ~pixels
     orientation = tags.get(ExifTags.Base.Orientation, 1)
     if orientation in (5, 6, 7, 8):
         pixels = pixels.swapaxes(0, 1)

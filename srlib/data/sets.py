@@ -12,8 +12,8 @@ from srlib.errors import SrlibError
 from srlib.storage import digest, file_digest
 
 IMAGE_SUFFIXES = frozenset(
-    {".png", ".jpg", ".jpeg", ".jfif", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".ppm", ".pgm", ".avif"}
-    | {".heic", ".heif", ".jxl"}  # unreadable, but a phone's photos must be refused by name, not passed over
+    {".png", ".jpg", ".jpeg", ".jfif", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".avif"}
+    | {".heic", ".heif", ".jxl", ".ppm", ".pgm"}  # unreadable, so refused by name, not passed over
 )
 
 
@@ -88,7 +88,8 @@ class ImageSet:
 
     @property
     def name(self) -> str:
-        return Path(self.source).name
+        path = Path(self.source)
+        return path.parent.name if path.name.upper() in ("HR", "GT") else path.name  # Set5/HR is Set5
 
     @property
     def is_at_hand(self) -> bool:
@@ -121,6 +122,9 @@ class ImageSet:
         if not Path(self.source).is_dir():
             raise SrlibError(f"{self.source}: no such folder, and not one of {', '.join((*PUBLISHED, *EMBEDDED))}")
         return list_images(Path(self.source))
+
+
+DatasetLike = str | os.PathLike[str] | ImageSet
 
 
 def list_images(folder: Path) -> dict[str, Path]:

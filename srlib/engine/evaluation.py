@@ -12,7 +12,7 @@ from tqdm.auto import tqdm
 from srlib.data.images import read_rgb
 from srlib.data.pairs import Pair, read_pair
 from srlib.data.resize import crop_to_scale
-from srlib.data.sets import ImageSet
+from srlib.data.sets import DatasetLike, ImageSet
 from srlib.engine.metrics import Scorer
 from srlib.engine.upscaling import upscale
 from srlib.errors import SrlibError
@@ -29,7 +29,7 @@ class Incomplete(SrlibError):
 
 def evaluate(
     model: ModelLike | None,
-    dataset: str | os.PathLike[str] | ImageSet,
+    dataset: DatasetLike,
     metrics: str | Sequence[str] = ("psnr", "ssim", "lpips"),
     *,
     outputs: str | os.PathLike[str] | None = None,

@@ -1,6 +1,5 @@
 """A digest of what a network computes, so that editing a module of your own makes it another network."""
 
-import copy
 import hashlib
 from dataclasses import asdict
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from srlib.networks.layers import require_scale, seeded
+from srlib.networks.layers import copy_of, require_scale, seeded
 from srlib.networks.mfsr import MFSR
 from srlib.networks.srgan import SRGAN
 
@@ -26,7 +25,7 @@ def fingerprint(network: nn.Module) -> str:
     """
     from torch.fx.experimental.proxy_tensor import make_fx
 
-    network = copy.deepcopy(network).cpu()
+    network = copy_of(network).cpu()
     found = hashlib.sha256(repr([parameter.requires_grad for parameter in network.parameters()]).encode())
     for name, tensor in network.state_dict().items():
         found.update(name.encode() + tensor.float().numpy().tobytes())

@@ -1,11 +1,11 @@
 """One step of training, for every network and both stages, and all the state that it changes."""
 
-import copy
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.amp import GradScaler
+from torch.nn.modules.batchnorm import _NormBase
 
 from srlib.engine import gpu
 from srlib.engine.losses import NORMS, VGGFeatures, relativistic_loss
@@ -14,7 +14,7 @@ from srlib.engine.precision import mixed, training_precision
 from srlib.engine.recipes import Stage
 from srlib.networks.discriminator import Discriminator
 from srlib.networks.fast import with_fast_layers
-from srlib.networks.layers import bicubic_skip, build, conv, require_scale, start_at_zero
+from srlib.networks.layers import bicubic_skip, build, conv, copy_of, require_scale, start_at_zero
 from srlib.networks.mfsr import MFSRNetwork
 from srlib.networks.presets import is_built_in
 
@@ -56,10 +56,12 @@ class TrainingStep:
         self.generator_layout = self.layout if is_built_in(trainee.network) else torch.contiguous_format
         self.trainee = _place(trainee, device, self.generator_layout).train()
         self.generator = with_fast_layers(trainee) if tuned and is_built_in(trainee.network) else trainee
-        self.average = copy.deepcopy(trainee).eval()
+        self.average = copy_of(trainee).eval()
         self.optimiser = Optimiser(trainee, stage.rate, stage.peak_muon_rate)
         self.scaler = GradScaler(device.type, enabled=self.precision == torch.float16)
         self.stateful: dict[str, Any] = {"trainee": trainee, "average": self.average, "optimiser": self.optimiser}
+        if self.scaler.is_enabled():
+            self.stateful["scaler"] = self.scaler
         if self.loss.perceptual:
             self.features = _place(VGGFeatures(self.loss.backbone), device, self.layout)
         if self.loss.adversarial:
@@ -67,7 +69,13 @@ class TrainingStep:
             self.critic = _place(critic, device, self.layout)
             self.critic_optimiser = Optimiser(critic, stage.rate)
             self.stateful |= {"critic": critic, "critic_optimiser": self.critic_optimiser}
-        self._averaged, self._live = (_float_tensors(part) for part in (self.average, trainee))
+        self._averaged, self._live = (_averaged_tensors(part) for part in (self.average, trainee))
+        self._other_buffers = [
+            (average, live, name)
+            for average, live in zip(self.average.modules(), trainee.modules(), strict=True)
+            for name in live._buffers
+            if not (is_built_in(trainee.network) or isinstance(live, _NormBase))
+        ]
 
     def __call__(self, lr: Tensor, hr: Tensor, rate_factor: Tensor, ema_decay: Tensor) -> dict[str, Tensor]:
         """Returns each term of the loss, unweighted."""
@@ -80,6 +88,8 @@ class TrainingStep:
         self.scaler.update()
         with torch.no_grad():
             torch._foreach_lerp_(self._averaged, self._live, [1 - ema_decay] * len(self._live))
+            for average, live, name in self._other_buffers:  # by name, since a module may assign them anew
+                setattr(average, name, None if (value := getattr(live, name)) is None else value.detach().clone())
         return {name: value.detach() for name, value in terms.items()}
 
     def terms(self, lr: Tensor, hr: Tensor) -> dict[str, Tensor]:
@@ -110,7 +120,8 @@ class TrainingStep:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name, part in self.stateful.items():
-            part.load_state_dict(state[name])
+            if name in state:  # another machine may have had no use for a scaler
+                part.load_state_dict(state[name])
 
     def _weighted(self, terms: dict[str, Tensor]) -> dict[str, Tensor]:
         """The summands of Eq. 4."""
@@ -121,6 +132,7 @@ def _place(module: nn.Module, device: torch.device, layout: torch.memory_format)
     return module.to(device, memory_format=layout)  # type: ignore[call-overload]
 
 
-def _float_tensors(module: nn.Module) -> list[Tensor]:
-    """Batch norm's statistics are averaged too, or they would not fit the averaged weights."""
-    return [tensor for tensor in (*module.parameters(), *module.buffers()) if tensor.is_floating_point()]
+def _averaged_tensors(module: nn.Module) -> list[Tensor]:
+    """The weights, and batch norm's statistics, which must fit the averaged weights."""
+    statistics = (t for layer in module.modules() if isinstance(layer, _NormBase) for t in layer.buffers())
+    return [tensor for tensor in (*module.parameters(), *statistics) if tensor.is_floating_point()]

@@ -17,6 +17,7 @@ from srlib.engine import gpu
 from srlib.engine.memory import peak_bytes
 from srlib.engine.precision import inference_precision, mixed
 from srlib.errors import SrlibError
+from srlib.networks.bicubic import Bicubic
 from srlib.networks.fast import with_fast_layers
 from srlib.networks.layers import require_scale
 from srlib.networks.presets import is_built_in
@@ -44,14 +45,16 @@ def enlarge(
     """
     device = device_of(network)
     area = _region_area(network, whole, device)
-    half = inference_precision(device)
+    half = torch.float32 if isinstance(network, Bicubic) else inference_precision(device)  # it rounds to 8 bits
     todo = [(region, half) for region in reversed(whole.split(area, REGION_HALO))]
     while todo:
         region, precision = todo.pop()
         outer = region.grown(REGION_HALO, whole)
         try:
             with mixed(device, precision):
-                yield from _enlarge_region(network, read(outer).to(device), region, outer, report)
+                yield from _enlarge_region(
+                    network, read(outer).to(device, _weight_type(network)), region, outer, report
+                )
         except NotFinite:
             if precision == torch.float32:
                 raise
@@ -101,9 +104,16 @@ def _region_area(network: Any, whole: Tile, device: torch.device) -> int:
         return REGION_BYTES // (4 * TRUNK_MAPS * network.config.width)
     if whole.area <= 4 * PROBE_SIDE**2:
         return whole.area
-    per_pixel = peak_bytes(network, torch.full((1, 3, PROBE_SIDE, PROBE_SIDE), 0.5, device=device)) / PROBE_SIDE**2
+    per_pixel = (
+        peak_bytes(network, torch.full((1, 3, PROBE_SIDE, PROBE_SIDE), 0.5, dtype=_weight_type(network), device=device))
+        / PROBE_SIDE**2
+    )
     # Half is left for the scratch space inside torch's operations, which the probe cannot see.
     return max(int(REGION_BYTES / 2 / max(per_pixel, 4 * 3 * SCALE**2)), 2 * LEAST_REGION)
+
+
+def _weight_type(network: nn.Module) -> torch.dtype:
+    return next((weight.dtype for weight in network.parameters() if weight.is_floating_point()), torch.float32)
 
 
 def _finite(sr: Tensor) -> Tensor:

@@ -1,9 +1,8 @@
 """`srlib.train`: a network, a set of images and a folder in; weights and a learning curve out."""
 
-import copy
 import os
 import shutil
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import pandas as pd
@@ -13,7 +12,7 @@ from tqdm.auto import tqdm
 
 from srlib.data.pairs import read_pairs
 from srlib.data.patches import Patches
-from srlib.data.sets import ImageSet, require_disjoint
+from srlib.data.sets import DatasetLike, ImageSet, require_disjoint
 from srlib.devices import default_device
 from srlib.engine.backbones import pretrained_file
 from srlib.engine.fingerprint import describe_network
@@ -22,12 +21,12 @@ from srlib.engine.step import Trainee
 from srlib.engine.trainer import run_stage
 from srlib.errors import SrlibError, require_choice, require_count
 from srlib.networks import MFSR, PRESETS, SRGAN
-from srlib.networks.layers import build
+from srlib.networks.foreign import Foreign
+from srlib.networks.layers import build, copy_of
 from srlib.networks.weights import ModelLike, as_model, save_model
 from srlib.storage import replacing
 
 WATCHED_CROP = 256
-DatasetLike = str | os.PathLike[str] | ImageSet
 
 
 @dataclass(frozen=True)
@@ -73,7 +72,9 @@ def train(
         model = replace(PRESETS[model], skip=recipe.skip)
     elif isinstance(model, str) and not Path(model).expanduser().exists():
         raise SrlibError(f"{model}: no such weights file, and not one of {', '.join(PRESETS)}")
-    network = model if isinstance(model, MFSR | SRGAN) else copy.deepcopy(as_model(model))
+    network = model if isinstance(model, MFSR | SRGAN) else copy_of(as_model(model))
+    if isinstance(network, Foreign):
+        raise SrlibError(f"{model}: spandrel's networks can upscale and be scored, but only ESRGAN can be trained here")
     images = ImageSet.of(data)
     if select is not None:
         require_disjoint(training=[images], selection=[ImageSet.of(select)])
@@ -99,7 +100,9 @@ def train(
 
 def _refuse_to_overwrite(out: Path, stages: dict[str, Stage]) -> None:
     if (out / "model.safetensors").exists() and not (out / "pixel.checkpoint").exists():
-        raise SrlibError(f"{out} holds a model but no checkpoint to resume; choose another folder")
+        raise SrlibError(
+            f"{out} holds a model but no checkpoint to resume; move the model away, or choose another folder"
+        )
     if (out / "perceptual.checkpoint").exists() and "perceptual" not in stages:
         raise SrlibError(f"{out} holds a run with a perceptual stage; ask for its steps again to resume it")
 
@@ -138,6 +141,7 @@ def _run_stages(
                 )
                 if not bar.n:
                     bar.bar_format = "{desc}: already done"
+            identity = identity | {f"{name} stage": asdict(stage)}  # the next stage holds only after this one
             curves += [{"stage": name} | point for point in outcome.curve]
             with replacing(out / "curve.csv") as aside:
                 pd.DataFrame(curves).to_csv(aside, index=False)

@@ -18,7 +18,7 @@ class FoldedDoubling(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         # An input pixel covers 2×2 of the enlarged ones, so its filter is the sum of four shifted copies.
-        weight = F.avg_pool2d(self.conv.weight, 2, stride=1, padding=1, divisor_override=1)
+        weight = 4 * F.avg_pool2d(self.conv.weight, 2, stride=1, padding=1)
         enlarged = F.conv_transpose2d(features, weight.flip(2, 3).transpose(0, 1), self.conv.bias, 2, 1)
         return F.leaky_relu(enlarged, SLOPE, inplace=True)
 

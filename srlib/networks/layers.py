@@ -1,8 +1,10 @@
 """What the networks share: the plain convolution, the bicubic skip, and seeding by name."""
 
+import copy
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -10,6 +12,8 @@ from torch import Tensor, nn
 
 from srlib.data.resize import SCALE
 from srlib.errors import SrlibError
+
+Module = TypeVar("Module", bound=nn.Module)
 
 
 def conv(inputs: int, outputs: int, size: int = 3) -> nn.Conv2d:
@@ -41,6 +45,12 @@ def seeded(seed: int) -> Iterator[None]:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         yield
+
+
+def copy_of(network: Module) -> Module:
+    """`deepcopy`, which by itself refuses the computed weights that `weight_norm` leaves on a layer."""
+    attributes = (value for layer in network.modules() for value in vars(layer).values())
+    return copy.deepcopy(network, {id(t): t.detach().clone() for t in attributes if isinstance(t, Tensor)})
 
 
 def build(network: Callable[[], nn.Module], seed: int) -> nn.Module:

@@ -48,7 +48,8 @@ class WinogradBlock(nn.Module):
     def suits(block: Any) -> bool:
         first = block.convs[0]
         in_equal_parts = first.in_channels == 2 * first.out_channels >= LEAST_WIDTH
-        return in_equal_parts and first.weight.is_cpu and torch.backends.mkldnn.is_available()
+        is_plain = first.weight.is_cpu and first.weight.dtype == torch.float32
+        return in_equal_parts and is_plain and torch.backends.mkldnn.is_available()
 
     def forward(self, features: Tensor) -> Tensor:
         if features.numel() < LEAST_VALUES or torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"):

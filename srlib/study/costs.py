@@ -10,6 +10,7 @@ from srlib.data.resize import SCALE
 from srlib.data.sets import PUBLISHED, ImageSet
 from srlib.devices import default_device
 from srlib.networks.layers import build, conv
+from srlib.networks.presets import is_built_in
 from srlib.storage import digest
 from srlib.study.jobs import Job, Measurement, Training
 from srlib.study.probes import Scores
@@ -60,7 +61,9 @@ class Costs:
         return self.timings[key] / (batch * (SCALE * patch) ** 2)
 
     def _time(self, make: Callable[[], nn.Module], shape: tuple[int, ...]) -> float:
-        network = build(make, 0).to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        network = build(make, 0).to(self.device)
+        if is_built_in(network) or isinstance(network, nn.Conv2d):
+            network = network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         batch, threads, times = torch.rand(shape, device=self.device), torch.get_num_threads(), []
         torch.set_num_threads(1)
         for _ in range(2):  # the first pass sets the kernels up

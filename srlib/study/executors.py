@@ -37,18 +37,21 @@ class LocalExecutor(ThreadPoolExecutor):
 
     def __init__(self, workers: int) -> None:
         super().__init__(workers)
-        self._processes = [loky.ProcessPoolExecutor(1, initializer=_settle, initargs=(n,)) for n in range(workers)]
-        self._free: SimpleQueue[Executor] = SimpleQueue()
-        for process in self._processes:
-            self._free.put(process)
+        self._processes = [_process_at(place) for place in range(workers)]
+        self._free: SimpleQueue[int] = SimpleQueue()
+        for place in range(workers):
+            self._free.put(place)
 
     def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         def in_a_free_process() -> Any:
-            process = self._free.get()
+            place = self._free.get()
             try:
-                return process.submit(function, *args, **kwargs).result()
+                return self._processes[place].submit(function, *args, **kwargs).result()
+            except loky.BrokenProcessPool:  # killed, for memory perhaps: the other jobs get a new one
+                self._processes[place] = _process_at(place)
+                raise
             finally:
-                self._free.put(process)
+                self._free.put(place)
 
         return super().submit(in_a_free_process)
 
@@ -76,6 +79,7 @@ def run_jobs(jobs: list[Job], store: LocalStore, executor: Executor) -> None:
             for future in wait(running, timeout=2, return_when=FIRST_COMPLETED).done:
                 job = running.pop(future)
                 if error := future.exception():
+                    error.add_note(f"in the job {job.spec}")
                     errors.append(error)
                 else:
                     unfinished.remove(job.key)
@@ -83,6 +87,10 @@ def run_jobs(jobs: list[Job], store: LocalStore, executor: Executor) -> None:
             bar.update(max(done + sum(map(store.steps_done, running.values())) - bar.n, 0))
     if errors:
         raise errors[0]
+
+
+def _process_at(place: int) -> loky.ProcessPoolExecutor:
+    return loky.ProcessPoolExecutor(1, initializer=_settle, initargs=(place,))
 
 
 def _settle(place: int) -> None:

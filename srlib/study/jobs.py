@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
 
+import cloudpickle
 from torch import nn
 
 from srlib.data.pairs import Pair
@@ -15,6 +16,16 @@ from srlib.engine.trainer import TRAINING_REVISION
 from srlib.storage import digest
 
 Probe = Callable[[nn.Module, Pair], Any]
+
+
+class Snapshot:
+    """A notebook's function or class as it is now. Its globals may change between its key and its run."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.pickled = cloudpickle.dumps(function)
+
+    def __call__(self, *arguments: Any) -> Any:
+        return cloudpickle.loads(self.pickled)(*arguments)
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,25 +13,26 @@ from IPython.display import Markdown, display
 from matplotlib.figure import Figure
 
 from srlib.data.pairs import read_pair
-from srlib.data.sets import ImageSet, require_disjoint
+from srlib.data.sets import DatasetLike, ImageSet, require_disjoint
 from srlib.engine.backbones import pretrained_file
 from srlib.engine.fingerprint import describe_network
 from srlib.engine.metrics import METRICS, Scorer
 from srlib.engine.step import has_edge_branch
-from srlib.errors import require_choice, require_count
+from srlib.errors import SrlibError, require_choice, require_count
 from srlib.networks import MFSR, SRGAN, Bicubic
 from srlib.networks.layers import build
 from srlib.networks.mfsr import Wiring
 from srlib.study import plots, tables
 from srlib.study.executors import LocalExecutor, run_jobs, worker_count
 from srlib.study.experiments import Arm, Experiment, lineage
-from srlib.study.jobs import Job, Measurement, Probe, Training, Untrained
+from srlib.study.jobs import Job, Measurement, Probe, Snapshot, Training, Untrained
 from srlib.study.probes import Output, Scores, describe_probe
 from srlib.study.profiles import PROFILES, Profile, out_folder, results_folder
 from srlib.study.stores import LocalStore, PublishedStore
 from srlib.text import markdown_text
 
 Arms = Mapping[str, Arm]
+Sets = DatasetLike | Sequence[DatasetLike]
 
 
 class Study:
@@ -67,7 +68,7 @@ class Study:
     def srgan(self, blocks: int = 16) -> SRGAN:
         return SRGAN(self.profile.blocks(blocks), self.profile.width, self.profile.recipe.skip)
 
-    def score(self, arms: Arms, on: ImageSet | Sequence[ImageSet]) -> Experiment:
+    def score(self, arms: Arms, on: Sets) -> Experiment:
         """Plan the profile's metrics for every arm and seed."""
         return self.measure(arms, Scores(self.profile.metrics), on)
 
@@ -81,16 +82,17 @@ class Study:
         images, probe = ImageSet("embedded", start=names.index(photograph), limit=1), Output(top, left, side)
         return self.measure(arms, probe, images, seeds=1), probe.cut(read_pair(images, photograph).hr)
 
-    def measure(
-        self, arms: Arms, probe: Probe, on: ImageSet | Sequence[ImageSet], seeds: int | None = None
-    ) -> Experiment:
+    def measure(self, arms: Arms, probe: Probe, on: Sets, seeds: int | None = None) -> Experiment:
         """Plan `probe(network, pair)` on each image. Editing the function, or a value that it uses, runs it anew."""
+        sets = [ImageSet.of(images) for images in ([on] if isinstance(on, ImageSet | str | os.PathLike) else on)]
+        self._check_sets(sets, probe)
         description = describe_probe(probe)
+        probe = probe if isinstance(probe, Scores | Output) else Snapshot(probe)
         jobs = [
             (label, seed, Measurement(subject, images, probe, description))
             for label, arm in arms.items()
             for seed, subject in enumerate(self._subjects(arm, seeds or self.profile.seeds))
-            for images in ([on] if isinstance(on, ImageSet) else on)
+            for images in sets
         ]
         self.planned += [job for _, _, job in jobs]
         return Experiment(jobs, self.store)
@@ -131,6 +133,19 @@ class Study:
     def _path(self, kind: str, name: str) -> Path:
         return self.out / kind / f"{self.name.partition('_')[0]}_{name}"
 
+    def _check_sets(self, sets: list[ImageSet], probe: Probe) -> None:
+        if len({images.name for images in sets}) < len(sets):
+            raise SrlibError(f"two of {', '.join(images.source for images in sets)} would share a name in tables")
+        for images in sets:
+            if self.compute and images.is_at_hand:
+                _ = images.files  # a mistyped folder fails here, before it joins the plan
+            for metric in (METRICS[name] for name in (probe.metrics if isinstance(probe, Scores) else ())):
+                if images.crop and images.crop < metric.least_side:
+                    raise SrlibError(
+                        f"{metric.label} needs {metric.least_side} pixels a side, "
+                        f"and the {self.profile.name} profile scores crops of {images.crop}"
+                    )
+
     def _subjects(self, arm: Arm, seeds: int) -> list[Untrained | Training]:
         if arm.network is Bicubic:  # nothing to train or to seed
             return [Untrained(Bicubic, {"class": "Bicubic"}, 0)] * seeds
@@ -140,6 +155,7 @@ class Study:
         else:
             network = build(arm.network, 0)
             description, has_edge_loss = describe_network(network), has_edge_branch(network)
+            arm = replace(arm, network=Snapshot(arm.network))
         recipe = arm.recipe or self.profile.recipe
         recipe = recipe if has_edge_loss else recipe.with_loss(edge=0.0)  # or one run would have two keys
         subjects: list[Untrained | Training] = [Untrained(arm.network, description, seed) for seed in range(seeds)]

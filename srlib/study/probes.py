@@ -60,6 +60,7 @@ def describe_probe(probe: Any) -> dict[str, Any]:
 
 def _meaning(value: Any, home: str, seen: set[FunctionType]) -> Any:
     """A function's code without its comments, with the helpers and values that it uses from its own module."""
+    value = inspect.unwrap(value) if inspect.isroutine(value) else value
     if isinstance(value, FunctionType) and value.__module__ == home and value not in seen:
         seen.add(value)
         tree = ast.parse(textwrap.dedent(inspect.getsource(value)))

@@ -40,7 +40,7 @@ class Profile:
         return f"{self.name} profile: {self.width} wide{depths}, {steps} of the {self.recipe.name} recipe, {seeds}"
 
 
-_CROPS = ImageSet("embedded", crop=192)
+_CROPS = ImageSet("embedded", crop=200)  # the least for NIQE
 _TINY_CROPS = ImageSet("embedded", crop=48)
 _SET5, _SET14, _BSD100 = ImageSet("Set5"), ImageSet("Set14"), ImageSet("BSD100")
 
@@ -51,7 +51,7 @@ QUICK = Profile(
     recipe=FAST.sized(60, 20, batch=4, patch=16, discriminator_width=8),
     metrics=("psnr", "ssim", "lpips-vgg"),
     train=ImageSet("embedded-train"),
-    select=ImageSet("embedded-select", crop=192),
+    select=ImageSet("embedded-select", crop=200),
     tests=(_CROPS,),
     depth_tests=(_CROPS,),
     ablation_test=_CROPS,

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy import stats
+from scipy import optimize, stats
 
 from srlib.engine.metrics import METRICS
 from srlib.study.profiles import Profile
@@ -39,8 +40,17 @@ def estimate(per_seed: ArrayLike, alpha: float = ALPHA) -> Estimate:
     if len(values) < 2:
         return Estimate(mean, np.nan, np.nan, np.nan)
     error = float(values.std(ddof=1)) / len(values) ** 0.5
-    critical, powerful = stats.t.ppf([1 - alpha / 2, POWER], len(values) - 1)
-    return Estimate(mean, mean - critical * error, mean + critical * error, (critical + powerful) * error)
+    reach, detectable = (error * multiple for multiple in _t_multiples(len(values) - 1, alpha))
+    return Estimate(mean, mean - reach, mean + reach, detectable)
+
+
+@cache
+def _t_multiples(freedom: int, alpha: float) -> tuple[float, float]:
+    """In standard errors: half the interval, and the effect at which the t test has its power."""
+    critical = stats.t.ppf(1 - alpha / 2, freedom)
+    return critical, optimize.brentq(
+        lambda effect: stats.nct.sf(critical, freedom, effect) - POWER, 0, 2 * critical + 2
+    )
 
 
 def seed_means(scores: pd.DataFrame, metric: str) -> pd.DataFrame:
