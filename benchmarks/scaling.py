@@ -21,7 +21,7 @@ NETWORKS = {
     "series wiring, 1 block": MFSR(1, 64, "series", "series"),
     "SRGAN, 2 blocks": SRGAN(2),
 }
-USUAL, TENFOLD = (510, 339), (1613, 1072)
+USUAL, TENFOLD, FORTYFOLD = (510, 339), (1613, 1072), (3226, 2144)
 
 
 def memory(field: str) -> int:
@@ -55,7 +55,7 @@ def main() -> None:
     rows = []
     for name, network in NETWORKS.items():
         srlib.save_model(network(), weights := SCRATCH / "scaling.safetensors")
-        for width, height in (USUAL, TENFOLD):
+        for width, height in (USUAL, TENFOLD, FORTYFOLD)[: 3 if name == "mfsr-small" else 2]:
             found = json.loads(command("benchmarks.scaling", weights, width, height)())
             rows.append({"network": name, "input": f"{width}x{height}"} | found)
     save("scaling", rows)

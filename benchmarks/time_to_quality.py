@@ -61,6 +61,7 @@ def main(minutes: float) -> None:
     same_recipe, with_skip = replace(THEIRS, mixed_precision=True), replace(TRUNK, skip=True)
     step = step_seconds({"ours": lambda: our_steps(TRUNK, replace(same_recipe, steps=50), CPU)[0]}, rounds=1)["ours"]
     results["our steps, its recipe (projected from 50 steps)"] = their_steps, their_steps * step, np.nan
+    results["the skip alone, untrained"] = 0, np.nan, set14(build(with_skip, 0))
     fast_at_their_batch = replace(FAST.pixel, batch=THEIRS.batch, patch=THEIRS.patch, loss=THEIRS.loss)
     for name, stage in {
         "+ the skip": same_recipe,

@@ -16,17 +16,17 @@ from srlib.data.pairs import read_pairs
 from srlib.data.patches import Patches
 from srlib.data.sets import ImageSet
 from srlib.engine.precision import mixed, training_precision
-from srlib.engine.recipes import PAPER, Loss, Stage
+from srlib.engine.recipes import FAST, PAPER, Stage
 from srlib.engine.step import Trainee
 from srlib.engine.trainer import run_stage
 from srlib.networks import MFSR
 from srlib.networks.layers import build
 
 CPU = torch.device("cpu")
-_ESRGAN_LOSS = Loss(1.0, 5e-3, 1e-2, pixel_norm="l1", feature_norm="l1", backbone="vgg16")
+_ESRGAN = FAST.for_peer("ESRGAN")  # its losses are BasicSR's
 BASICSR_STAGES = {
-    "pixel": Stage(1, Loss(pixel_norm="l1"), rate=2e-4, halve_at=(), ema=0.999),
-    "perceptual": Stage(1, _ESRGAN_LOSS, rate=1e-4, halve_at=(), ema=0.999),
+    "pixel": Stage(1, _ESRGAN.pixel.loss, rate=2e-4, halve_at=(), ema=0.999),
+    "perceptual": Stage(1, _ESRGAN.perceptual.loss, rate=1e-4, halve_at=(), ema=0.999),
 }
 SIZES = {"2 blocks, 32 wide": (MFSR(2, 32), 8), "ESRGAN-23": (MFSR(23), 3)}  # with the steps of a round
 

@@ -9,16 +9,20 @@ if TYPE_CHECKING:
     from srlib.engine.evaluation import evaluate
     from srlib.engine.training import train
     from srlib.engine.upscaling import upscale
+    from srlib.methods.search import mfs
+    from srlib.methods.space import Dimension
     from srlib.methods.texture import tvat
     from srlib.networks.weights import load_model, save_model
 
 __version__ = "0.1.0"
-__all__ = ["SrlibError", "evaluate", "load_model", "save_model", "train", "tvat", "upscale"]
+__all__ = ["Dimension", "SrlibError", "evaluate", "load_model", "mfs", "save_model", "train", "tvat", "upscale"]
 
 # Imported on first use, because torch takes seconds to load.
 _HOMES = {
     "evaluate": "engine.evaluation",
     "load_model": "networks.weights",
+    "mfs": "methods.search",
+    "Dimension": "methods.space",
     "save_model": "networks.weights",
     "train": "engine.training",
     "tvat": "methods.texture",

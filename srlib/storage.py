@@ -11,7 +11,7 @@ from typing import Any
 from srlib.errors import SrlibError
 
 CHECKOUT = Path(__file__).resolve().parents[1]
-FORMATS = {"weights": 1, "checkpoint": 1, "record": 1}
+FORMATS = {"weights": 1, "checkpoint": 1, "record": 1, "search": 1}
 
 
 def stamp(kind: str) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Keeping names as plain text in CSV files, Markdown tables and plot labels."""
+"""Keeping names as plain text in CSV files, and in Markdown and LaTeX tables."""
 
 import re
 from pathlib import Path
@@ -6,6 +6,14 @@ from pathlib import Path
 import pandas as pd
 
 from srlib.storage import replacing
+
+LATEX = str.maketrans(
+    {mark: f"\\{mark}" for mark in "&%$#_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "[": "{[}", "*": "{*}"}
+    | {mark: f"${mark}$" for mark in "<>|"}
+    | {"±": r"$\pm$", "×": r"$\times$", "−": "$-$", "–": "--"}
+    | {"α": r"$\alpha$", "β": r"$\beta$", "γ": r"$\gamma$", "ρ": r"$\rho$"}
+)
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:
@@ -16,6 +24,10 @@ def write_csv(table: pd.DataFrame, path: Path) -> None:
 
     with replacing(path) as aside:
         table.map(defuse).rename(columns=defuse).to_csv(aside, index=False, errors="backslashreplace")
+
+
+def latex_text(text: object) -> str:
+    return " ".join(str(text).split()).translate(LATEX)
 
 
 def markdown_text(text: object) -> str:

@@ -22,7 +22,13 @@ SMALL = FAST.sized(9, 9, batch=2, patch=8, discriminator_width=4)
 
 @pytest.mark.parametrize("fast", [False, True])
 @pytest.mark.parametrize(
-    ("network", "stage"), [(AMFSR, SMALL.perceptual), (SRGAN(1, 8), SMALL.pixel), (MFSR(1, 8), PAPER.pixel)]
+    ("network", "stage"),
+    [
+        (AMFSR, SMALL.perceptual),
+        (SRGAN(1, 8), replace(SMALL.pixel, elastic=True)),
+        (MFSR(1, 8), SMALL.for_peer("EnhanceNet").perceptual),
+        (MFSR(1, 8), PAPER.pixel),
+    ],
 )
 def test_a_step_stays_on_its_device_and_never_waits_for_it(network, stage, fast, photos, tmp_path, monkeypatch):
     monkeypatch.setattr(gpu, "is_fast", lambda device: fast)

@@ -5,13 +5,19 @@ import torch.nn.functional as F
 from scipy import ndimage
 
 from srlib import SrlibError
-from srlib.networks import MFSR, PRESETS, SRGAN, Bicubic, Discriminator, count_parameters
+from srlib.networks import EDSR, MFSR, PRESETS, SRGAN, VDSR, Bicubic, Discriminator, EnhanceNet, count_parameters
 from srlib.networks.layers import build
 from srlib.networks.modules import EdgeEnhancer, RefineLayer, Sobel
 from srlib.networks.rrdb import RRDB
 
 WIRINGS = (None, "series", "parallel")
-EVERY_KIND = [MFSR(2, 12, refine, edge) for refine in WIRINGS for edge in WIRINGS] + [MFSR(1, 7), SRGAN(2, 6)]
+EVERY_KIND = [MFSR(2, 12, refine, edge) for refine in WIRINGS for edge in WIRINGS] + [
+    MFSR(1, 7),
+    SRGAN(2, 6),
+    VDSR(2, 6),
+    EDSR(2, 6),
+    EnhanceNet(2, 6),
+]
 
 
 @pytest.mark.parametrize(
@@ -32,6 +38,11 @@ def test_parameter_counts(make, count):
 @pytest.mark.parametrize(("blocks", "millions"), [(2, 0.51), (4, 0.66), (16, 1.55)])
 def test_srgan_parameter_counts(blocks, millions):
     assert round(count_parameters(SRGAN(blocks)()) / 1e6, 2) == millions
+
+
+@pytest.mark.parametrize(("name", "millions"), [("vdsr", 0.67), ("edsr", 43.09), ("enhancenet", 0.85)])
+def test_the_peers_have_their_published_sizes(name, millions):
+    assert round(count_parameters(PRESETS[name]()) / 1e6, 2) == millions
 
 
 @pytest.mark.parametrize("description", EVERY_KIND, ids=str)

@@ -10,7 +10,6 @@ from srlib.commands.environment import environment_with, requirements
 from srlib.errors import SrlibError
 from srlib.storage import CHECKOUT
 from srlib.study import runner
-from srlib.study.experiments import Experiment, lineage
 from srlib.study.profiles import results_folder
 from srlib.study.stores import PublishedStore
 
@@ -65,7 +64,7 @@ def test_a_run_from_another_folder_writes_its_tables_and_a_second_trains_nothing
     for file in ("tables/00_protocol.csv", "tables/00_protocol.md", "figures/00_first_picture.png"):
         assert (out / file).stat().st_size > 100
     assert "Computed here" in (out / "notebooks" / "00_start_here.ipynb").read_text()
-    assert "0 trainings,   0 measurements" in reproduce_sh(*arguments, "--dry-run", cwd=tmp_path).stdout
+    assert "0 trainings,   0 other jobs" in reproduce_sh(*arguments, "--dry-run", cwd=tmp_path).stdout
 
 
 @pytest.mark.parametrize(("failing", "cell"), [("plan", 3), ("run", 4)])
@@ -86,10 +85,11 @@ def test_a_failure_names_the_notebook_and_the_cell(failing, cell, tmp_path, monk
 
 @pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda path: path.stem)
 def test_the_published_records_cover_each_notebook_and_every_pixel_stage_learned(notebook):
-    store, planned = PublishedStore(results_folder("quick")), runner.plan(notebook, "quick", {}).planned
-    assert all(store.record(job)["status"] == "ok" for job in planned)
-    runs = Experiment([(job.spec_key, 0, job) for job in planned if lineage(job)], store).runs().query("stage == 1")
-    assert len(runs) and (runs["dB after"] > runs["dB before"]).all()
+    study = runner.plan(notebook, "quick", {}, compute=False)
+    study.run()
+    records = [study.store.record(job) for job in study.planned]
+    curves = [study.store.record(job.lineage[0])["curve"] for job in study.planned if job.lineage]
+    assert records and all(curve[-1]["rgb_psnr"] > curve[0]["rgb_psnr"] for curve in curves)
 
 
 @pytest.mark.slow

@@ -9,7 +9,7 @@ from torch import nn
 from torchvision.models import vgg
 from torchvision.transforms.functional import normalize
 
-from srlib.engine.losses import VGGFeatures, relativistic_loss
+from srlib.engine.losses import VGGFeatures, adversarial_terms, grams, relativistic_loss
 from srlib.engine.optimisers import Optimiser, orthogonalise
 from srlib.engine.recipes import FAST, PAPER, Loss, Stage
 from srlib.engine.step import Trainee, TrainingStep
@@ -34,8 +34,12 @@ def test_vgg19_features_from_a_generated_file_are_torchvisions_conv5_4(empty_dat
     safetensors.torch.save_file(tensors | {"head.fc.bias": torch.zeros(9)}, empty_data / "weights/vgg19.safetensors")
     images = torch.rand(1, 3, 32, 32)
     expected = theirs[:35](normalize(images, [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]))
+    normalised = normalize(images, [0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
+    ends = {"relu1_1": 2, "relu2_1": 7, "pool2": 10, "relu3_1": 12, "relu5": 36, "pool5": 37}
+    for name, maps in VGGFeatures("vgg19")(images, ends).items():
+        torch.testing.assert_close(maps, theirs[: ends[name]](normalised), atol=1e-3, rtol=1e-3)
     assert expected.min() < 0  # before the ReLU
-    torch.testing.assert_close(VGGFeatures("vgg19")(images), expected, atol=1e-3, rtol=1e-3)
+    torch.testing.assert_close(VGGFeatures("vgg19")(images, ["conv5"])["conv5"], expected, atol=1e-3, rtol=1e-3)
 
 
 def test_the_paper_recipe_halves_its_rates_where_the_paper_says():
@@ -72,7 +76,7 @@ def test_stage_2_steps_equal_a_plain_loop_over_eq_4():
     step = TrainingStep(Trainee(build(MFSR(1, 4, "parallel", "parallel"), 0), 0), stage, 0, CPU)
     generator, critic, average = (copy.deepcopy(part) for part in (step.trainee, step.critic, step.trainee))
     adams = [torch.optim.Adam(part.parameters(), 1e-3, (0.9, 0.99)) for part in (generator, critic)]
-    features, random = VGGFeatures("vgg16"), torch.Generator().manual_seed(0)
+    features, random = (lambda images: step.features(images, ["conv5"])["conv5"]), torch.Generator().manual_seed(0)
     for _ in range(3):
         lr, hr = torch.rand(3, 3, 8, 8, generator=random), torch.rand(3, 3, 32, 32, generator=random)
         step(lr, hr, torch.tensor(1.0), torch.tensor(0.75))
@@ -95,3 +99,22 @@ def test_the_edge_term_is_there_only_when_it_has_weight(edge_weight):
     stage = FAST.pixel.with_loss(edge=edge_weight)
     step = TrainingStep(Trainee(MFSR(1, 4, edge="parallel")(), 0), stage, 0, CPU)
     assert ("edge" in step.terms(torch.rand(1, 3, 4, 4), torch.rand(1, 3, 16, 16))) == edge_weight
+
+
+def test_the_standard_gan_loss_is_cross_entropy():
+    real, fake = torch.randn(5), torch.randn(5)
+    terms = adversarial_terms(real, fake, relativistic=False)
+    torch.testing.assert_close(terms["discriminator"], -(real.sigmoid().log() + (1 - fake.sigmoid()).log()).mean())
+    torch.testing.assert_close(terms["adversarial"], -fake.sigmoid().log().mean())
+
+
+def test_gram_matrices_are_taken_patch_by_patch():
+    maps = torch.randn(2, 3, 32, 48)
+    patch = maps[1, :, 16:, 16:32].flatten(1)
+    assert grams(maps).shape == (12, 3, 3)
+    torch.testing.assert_close(grams(maps)[6 + 3 + 1], patch @ patch.T / 256)
+
+
+def test_a_peer_without_stage_2_gets_as_many_steps():
+    assert PAPER.for_peer("EDSR").pixel.steps == 1_400_000
+    assert FAST.for_peer("SRGAN").perceptual.loss.backbone == "vgg16"

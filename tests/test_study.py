@@ -3,13 +3,17 @@ import shutil
 from concurrent.futures import BrokenExecutor, ThreadPoolExecutor
 from dataclasses import replace
 
+import numpy as np
+import pandas as pd
 import pytest
 import torch
+from PIL import Image
 from torch import nn
 
 import srlib
+from srlib.data.sets import ImageSet
 from srlib.networks import Bicubic
-from srlib.study import jobs
+from srlib.study import jobs, runner
 from srlib.study.executors import LocalExecutor
 from srlib.study.experiments import Arm
 from srlib.study.notebook import Study
@@ -199,3 +203,44 @@ def test_mistaken_sets_are_refused_before_they_join_the_plan(photos):
         with pytest.raises(srlib.SrlibError, match=message):
             study.score(arms, on=sets)
     assert study.planned == []
+
+
+def test_an_experiment_in_rounds_goes_on_from_its_records():
+    def rounds(study):
+        elastic = Arm(study.mfsr(23), 1, replace(PROFILE.recipe, pixel=replace(PROFILE.recipe.pixel, elastic=True)))
+        first = study.score({"deep": elastic}, on=TEST)
+        yield 1
+        blocks = len(first.rows())  # known only now
+        return study.score({"shallow": Arm(study.mfsr(blocks), 2, start=elastic)}, on=TEST)
+
+    study = new_study()
+    followed = study.follow(rounds(study))
+    assert still_to_do(study) == ["Training", "Measurement"]
+    run_here(study)
+    assert followed.result.runs()[["stage", "status"]].to_numpy().tolist() == [[1, "ok"], [2, "ok"]]
+    again = new_study()
+    again.follow(rounds(again))
+    assert again.advance() and len(again.planned) == 2 and still_to_do(again) == []
+
+
+def test_a_calculation_is_keyed_by_its_arguments_and_a_timing_runs_in_this_process():
+    def where(number):
+        return pd.DataFrame({"number": [number], "process": [os.getpid()]})
+
+    study = new_study()
+    spread, alone = study.calculate(where, {"a": (1,), "b": (2,)}), study.calculate(where, {"c": (3,)}, alone=True)
+    study.run()
+    assert spread.rows()["number"].tolist() == [1, 2] and os.getpid() not in spread.rows()["process"].tolist()
+    assert alone.rows()["process"].tolist() == [os.getpid()]
+
+
+def test_a_crop_is_the_square_with_the_most_texture_and_only_embedded_ones_are_published(tmp_path):
+    image = np.full((96, 128, 3), 90, np.uint8)
+    image[32:64, 80:112] = np.random.default_rng(0).integers(256, size=(8, 8, 3)).repeat(4, 0).repeat(4, 1)
+    (tmp_path / "own").mkdir()
+    Image.fromarray(image).save(tmp_path / "own" / "noise.png")
+    study = new_study()
+    own, embedded = (study.picture({}, images, side=32) for images in (ImageSet.of(tmp_path / "own"), TEST))
+    run_here(study)
+    np.testing.assert_array_equal(own.pictures()["original"], image[32:64, 80:112])
+    assert [runner._may_be_published(crop.jobs[0][2], study.store) for crop in (own, embedded)] == [False, True]

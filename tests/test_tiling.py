@@ -8,7 +8,7 @@ import srlib
 from srlib.engine import tiling
 from srlib.engine.memory import peak_bytes
 from srlib.engine.recipes import FAST
-from srlib.networks import MFSR, SRGAN, Bicubic
+from srlib.networks import EDSR, MFSR, SRGAN, VDSR, Bicubic, EnhanceNet
 from srlib.networks.layers import build
 from srlib.networks.tiles import Tile
 
@@ -37,12 +37,14 @@ def test_tiles_cover_an_image_once_and_keep_to_their_area():
 
 
 @pytest.mark.parametrize(
-    "description", [MFSR(2, 8, "parallel", "parallel"), MFSR(1, 8, skip=True), SRGAN(2, 8)], ids=str
+    "description",
+    [MFSR(2, 8, "parallel", "parallel"), MFSR(1, 8, skip=True), SRGAN(2, 8), VDSR(7, 8), EDSR(1, 8), EnhanceNet(1, 8)],
+    ids=str,
 )
 def test_tiling_the_upsampler_alone_is_exact(description, photo, monkeypatch):
     monkeypatch.setitem(tiling.PIECE_VALUES, "cpu", 8 * 20**2)
     network, image = build(description, 0), photo[:45, :61]
-    last = network.tail if isinstance(description, SRGAN) else network.conv4
+    last = network.conv4 if isinstance(description, MFSR) else network.tail
     nn.init.normal_(last.weight, std=0.05), nn.init.constant_(last.bias, 0.3)
     np.testing.assert_allclose(srlib.upscale(image, network), whole(network, image), atol=1e-5)
 

@@ -7,7 +7,7 @@ from scipy import stats
 
 from srlib.study import tables
 from srlib.study.profiles import CPU, QUICK
-from srlib.study.verdicts import Part, estimate, gain, judge
+from srlib.study.verdicts import Part, estimate, gain, judge, rank_correlation
 
 
 def scores_of(**arms):
@@ -96,3 +96,16 @@ def test_a_table_names_its_subset_and_keeps_names_as_text():
         r"\<b\>\|\$x\$",
         "27.100 ± 1.271",
     ]
+
+
+def test_latex_keeps_names_as_text():
+    latex = tables.to_latex(tables.summarise(scores_of(**{r"5%_$a\b": [27.0, 27.2]})), "a & b", "scale")
+    assert r"5\%\_\$a\textbackslash{}b & 27.100 $\pm$ 1.271" in latex and r"\caption{a \& b (scale)}" in latex
+
+
+def test_the_rank_correlations_interval_covers_the_truth():
+    rng, truth = np.random.default_rng(0), 6 / np.pi * np.arcsin(0.6 / 2)  # Spearman's ρ of a normal pair with r = 0.6
+    samples = rng.multivariate_normal([0, 0], [[1, 0.6], [0.6, 1]], (400, 12))
+    found = [rank_correlation(*sample.T) for sample in samples]
+    assert found[0]["ρ"] == pytest.approx(stats.spearmanr(samples[0]).statistic)
+    assert np.mean([one["low"] <= truth <= one["high"] for one in found]) == pytest.approx(0.95, abs=0.03)

@@ -10,7 +10,7 @@ from spandrel.architectures.ESRGAN import ESRGAN
 from torch import nn
 
 import srlib
-from srlib.networks import MFSR, SRGAN
+from srlib.networks import MFSR, PRESETS, SRGAN
 from srlib.networks.mfsr import MFSRNetwork
 
 
@@ -24,7 +24,7 @@ def assert_same_output(loaded, original):
         torch.testing.assert_close(loaded.cpu()(lr), original.eval()(lr))
 
 
-@pytest.mark.parametrize("description", [MFSR(1, 8, "series", "parallel"), SRGAN(1, 4)], ids=str)
+@pytest.mark.parametrize("description", [MFSR(1, 8, "series", "parallel"), SRGAN(1, 4), PRESETS["vdsr"]], ids=str)
 def test_our_networks_load_from_the_file_alone(description, tmp_path):
     srlib.save_model(original := description(), tmp_path / "model.safetensors")
     assert_same_output(srlib.load_model(tmp_path), original)

@@ -63,7 +63,8 @@ def _parser() -> argparse.ArgumentParser:
         "--model",
         default="mfsr-small",
         metavar="NAME",
-        help="mfsr-small (the default), amfsr, esrgan, esrgan-17, srgan, or a weights file to start from",
+        help="mfsr-small (the default), amfsr, esrgan, esrgan-17, srgan, vdsr, edsr, enhancenet, "
+        "or a weights file to start from",
     )
     train.add_argument("--steps", type=int, metavar="N", help="of the pixel stage; 1000 in the fast recipe")
     train.add_argument("--perceptual-steps", type=int, default=0, metavar="N", help="of stage 2; default 0")

@@ -7,12 +7,11 @@ from typing import Any
 import torch
 from torch import nn
 
+from srlib.networks.base import Description
 from srlib.networks.layers import copy_of, require_scale, seeded
-from srlib.networks.mfsr import MFSR
-from srlib.networks.srgan import SRGAN
 
 
-def describe_network(network: MFSR | SRGAN | nn.Module) -> dict[str, Any]:
+def describe_network(network: Description | nn.Module) -> dict[str, Any]:
     """A built-in description as plain data, or a module's class and fingerprint."""
     details = {"fingerprint": fingerprint(network)} if isinstance(network, nn.Module) else asdict(network)
     return {"class": type(network).__name__} | details

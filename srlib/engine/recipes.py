@@ -16,6 +16,9 @@ class Loss:
     adversarial: float = 0.0  # α, Eq. 3
     pixel: float = 1.0  # β, Eq. 6
     edge: float = 0.0  # γ, Eq. 7; only a network with a parallel edge module has this term
+    texture: float = 0.0  # EnhanceNet's, beside its perceptual term
+    relativistic: bool = True
+    features: Literal["esrgan", "srgan", "enhancenet"] = "esrgan"  # whose choice of VGG layers
     pixel_norm: Norm = "mse"
     feature_norm: Norm = "mse"
     backbone: Literal["vgg19", "vgg16"] = "vgg19"
@@ -24,7 +27,10 @@ class Loss:
         for norm in (self.pixel_norm, self.feature_norm):
             require_choice("norm", norm, ("mse", "l1"))
         require_choice("backbone", self.backbone, ("vgg19", "vgg16"))
-        weights = (self.perceptual, self.adversarial, self.pixel, self.edge)
+        require_choice("kind of features", self.features, ("esrgan", "srgan", "enhancenet"))
+        if self.texture and not self.perceptual:
+            raise SrlibError("the texture loss needs the perceptual loss beside it")
+        weights = (self.texture, self.perceptual, self.adversarial, self.pixel, self.edge)
         if min(weights) < 0 or not any(weights):
             raise SrlibError(f"loss weights must be at least 0, and one of them above it, not {weights}")
 
@@ -38,6 +44,7 @@ class Stage:
     halve_at: tuple[float, ...] | None = None  # shares of the run; None is a warm-up and a linear decay
     ema: float = 0.0
     mixed_precision: bool = False  # where the device has a 16-bit type of its own
+    elastic: bool = False  # each patch leaves the trunk after a random block
     batch: int = 16
     patch: int = 32  # in LR pixels
     discriminator_depth: int = 8
@@ -47,7 +54,7 @@ class Stage:
         for name in ("steps", "batch", "patch"):
             require_count(name, getattr(self, name))
         if self.loss.perceptual or self.loss.adversarial:
-            require_count("stage 2's patch", self.patch, 8)  # VGG and the discriminator halve it four times
+            require_count("stage 2's patch", self.patch, 8)  # VGG halves the HR patch five times
 
     @property
     def peak_muon_rate(self) -> float | None:
@@ -88,7 +95,26 @@ class Recipe:
         """The same change to both stages, such as `edge=0`."""
         return replace(self, pixel=self.pixel.with_loss(**changes), perceptual=self.perceptual.with_loss(**changes))
 
+    def for_peer(self, name: str) -> "Recipe":
+        """This recipe with that peer's own kind of loss. One with no stage 2 gets those steps in stage 1."""
+        require_choice("peer", name, PEER_LOSSES)
+        pixel, perceptual = PEER_LOSSES[name]
+        if perceptual is None:
+            return replace(self, pixel=replace(self.pixel, loss=pixel, steps=self.pixel.steps + self.perceptual.steps))
+        perceptual = replace(perceptual, backbone=self.perceptual.loss.backbone)
+        return replace(
+            self, pixel=replace(self.pixel, loss=pixel), perceptual=replace(self.perceptual, loss=perceptual)
+        )
 
+
+# Each peer's loss in stage 1 and in stage 2.
+PEER_LOSSES: dict[str, tuple[Loss, Loss | None]] = {
+    "VDSR": (Loss(), None),
+    "EDSR": (Loss(pixel_norm="l1"), None),
+    "EnhanceNet": (Loss(), Loss(1.0, 1.0, pixel=0.0, texture=1.0, relativistic=False, features="enhancenet")),
+    "SRGAN": (Loss(), Loss(1 / 12.75**2, 1e-3, pixel=0.0, relativistic=False, features="srgan")),
+    "ESRGAN": (Loss(pixel_norm="l1"), Loss(1.0, 5e-3, 1e-2, pixel_norm="l1", feature_norm="l1")),
+}
 _EQS_6_AND_7 = Loss(pixel=1.0, edge=1.0)
 _EQ_4 = Loss(perceptual=1.0, adversarial=5.6e-3, pixel=2e-2, edge=1e-4)  # AMFSR's Table 4
 

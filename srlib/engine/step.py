@@ -8,15 +8,16 @@ from torch.amp import GradScaler
 from torch.nn.modules.batchnorm import _NormBase
 
 from srlib.engine import gpu
-from srlib.engine.losses import NORMS, VGGFeatures, relativistic_loss
+from srlib.engine.losses import NORMS, VGGFeatures, adversarial_terms, feature_terms
 from srlib.engine.optimisers import Optimiser
 from srlib.engine.precision import mixed, training_precision
 from srlib.engine.recipes import Stage
+from srlib.networks.base import is_built_in
 from srlib.networks.discriminator import Discriminator
+from srlib.networks.elastic import with_elastic_trunk
 from srlib.networks.fast import with_fast_layers
-from srlib.networks.layers import bicubic_skip, build, conv, copy_of, require_scale, start_at_zero
+from srlib.networks.layers import Module, bicubic_skip, build, conv, copy_of, require_scale, start_at_zero, view_with
 from srlib.networks.mfsr import MFSRNetwork
-from srlib.networks.presets import is_built_in
 
 
 def has_edge_branch(network: nn.Module) -> bool:
@@ -55,7 +56,9 @@ class TrainingStep:
         # A module of the user's may `view` its maps, which needs the usual layout.
         self.generator_layout = self.layout if is_built_in(trainee.network) else torch.contiguous_format
         self.trainee = _place(trainee, device, self.generator_layout).train()
-        self.generator = with_fast_layers(trainee) if tuned and is_built_in(trainee.network) else trainee
+        self.generator: Any = with_fast_layers(trainee) if tuned and is_built_in(trainee.network) else trainee
+        if stage.elastic:
+            self.generator = view_with(self.generator, {"network": with_elastic_trunk(self.generator.network)})
         self.average = copy_of(trainee).eval()
         self.optimiser = Optimiser(trainee, stage.rate, stage.peak_muon_rate)
         self.scaler = GradScaler(device.type, enabled=self.precision == torch.float16)
@@ -99,12 +102,10 @@ class TrainingStep:
         if edge_image is not None:
             terms["edge"] = NORMS[self.loss.pixel_norm](edge_image, hr)  # Eq. 7
         if self.loss.perceptual:
-            terms["perceptual"] = NORMS[self.loss.feature_norm](self.features(sr), self.features(hr))  # Eq. 5
+            terms |= feature_terms(self.features, sr, hr, self.loss)  # Eq. 5
         if self.loss.adversarial:
-            # Both players move from the same logits: two passes through the discriminator, not five.
-            real, fake = self.critic(hr).float(), self.critic(sr).float()
-            terms["discriminator"] = relativistic_loss(real, fake)  # Eq. 2
-            terms["adversarial"] = relativistic_loss(fake, real)  # Eq. 3
+            # Eqs. 2 and 3. Both players move from the same logits: two passes through the discriminator, not five.
+            terms |= adversarial_terms(self.critic(hr).float(), self.critic(sr).float(), self.loss.relativistic)
         return terms
 
     def gradient_norms(self, lr: Tensor, hr: Tensor) -> dict[str, float]:
@@ -128,7 +129,7 @@ class TrainingStep:
         return {name: getattr(self.loss, name) * term for name, term in terms.items() if name != "discriminator"}
 
 
-def _place(module: nn.Module, device: torch.device, layout: torch.memory_format) -> nn.Module:
+def _place(module: Module, device: torch.device, layout: torch.memory_format) -> Module:
     return module.to(device, memory_format=layout)  # type: ignore[call-overload]
 
 

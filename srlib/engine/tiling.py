@@ -17,17 +17,16 @@ from srlib.engine import gpu
 from srlib.engine.memory import peak_bytes
 from srlib.engine.precision import inference_precision, mixed
 from srlib.errors import SrlibError
+from srlib.networks.base import is_built_in
 from srlib.networks.bicubic import Bicubic
 from srlib.networks.fast import with_fast_layers
 from srlib.networks.layers import require_scale
-from srlib.networks.presets import is_built_in
 from srlib.networks.tiles import Tile
 
 REGION_BYTES = 1_100_000_000
 REGION_HALO = 32
 TRUNK_MAPS = 8  # how many maps of its width a built-in trunk holds at most at one time
 PIECE_VALUES = {"cpu": 2**18, "cuda": 2**21}  # LR pixels times the network's width
-PIECE_HALO = 3  # all that an upsampler sees
 PROBE_SIDE = 64
 LEAST_REGION = (3 * REGION_HALO) ** 2
 
@@ -92,8 +91,8 @@ def _enlarge_region(
     finally:
         for hook in hooks:
             hook.remove()
-    for piece in region.split(PIECE_VALUES.get(lr.device.type, 2**18) // network.config.width, PIECE_HALO):
-        seen = piece.grown(PIECE_HALO, outer)
+    for piece in region.split(PIECE_VALUES.get(lr.device.type, 2**18) // network.config.width, network.reach):
+        seen = piece.grown(network.reach, outer)
         sr = network.reconstruct({name: values[..., *seen.inside(outer)] for name, values in maps.items()})
         yield piece, _finite(sr[0, :, *piece.inside(seen, SCALE)])
         report(2 * share * piece.area)

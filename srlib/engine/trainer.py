@@ -18,7 +18,7 @@ from srlib.engine.health import diagnose, watch
 from srlib.engine.memory import reusing_memory
 from srlib.engine.recipes import Stage
 from srlib.engine.step import Trainee, TrainingStep
-from srlib.networks.presets import is_built_in
+from srlib.networks.base import is_built_in
 
 # Raise this with any change that alters what training gives: it is part of every run's key.
 TRAINING_REVISION = 1

@@ -20,7 +20,8 @@ from srlib.engine.recipes import RECIPES, Recipe, Stage
 from srlib.engine.step import Trainee
 from srlib.engine.trainer import run_stage
 from srlib.errors import SrlibError, require_choice, require_count
-from srlib.networks import MFSR, PRESETS, SRGAN
+from srlib.networks import PRESETS
+from srlib.networks.base import Description
 from srlib.networks.foreign import Foreign
 from srlib.networks.layers import build, copy_of
 from srlib.networks.weights import ModelLike, as_model, save_model
@@ -41,7 +42,7 @@ class Trained:
 def train(
     data: DatasetLike,
     out: str | os.PathLike[str],
-    model: ModelLike | MFSR | SRGAN = "mfsr-small",
+    model: ModelLike | Description = "mfsr-small",
     *,
     steps: int | None = None,
     perceptual_steps: int = 0,
@@ -72,7 +73,7 @@ def train(
         model = replace(PRESETS[model], skip=recipe.skip)
     elif isinstance(model, str) and not Path(model).expanduser().exists():
         raise SrlibError(f"{model}: no such weights file, and not one of {', '.join(PRESETS)}")
-    network = model if isinstance(model, MFSR | SRGAN) else copy_of(as_model(model))
+    network = model if isinstance(model, Description) else copy_of(as_model(model))
     if isinstance(network, Foreign):
         raise SrlibError(f"{model}: spandrel's networks can upscale and be scored, but only ESRGAN can be trained here")
     images = ImageSet.of(data)

@@ -1,10 +1,9 @@
 """Faster forms of the built-in layers. They hold no weights of their own, so a network is still defined once."""
 
-import copy
-
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from srlib.networks.layers import view_with
 from srlib.networks.rrdb import SLOPE, DenseBlock, Doubling
 from srlib.networks.winograd import WinogradBlock
 
@@ -32,6 +31,4 @@ def with_fast_layers(network: nn.Module) -> nn.Module:
     children = {name: child and with_fast_layers(child) for name, child in network._modules.items()}
     if all(child is network._modules[name] for name, child in children.items()):
         return network
-    view = copy.copy(network)
-    view._modules = children
-    return view
+    return view_with(network, children)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from srlib.data.resize import SCALE
 from srlib.errors import SrlibError
-from srlib.networks.layers import build
+from srlib.networks.layers import build_blank
 from srlib.networks.mfsr import MFSR
 
 WRAPPERS = ("params_ema", "params", "state_dict", "model_state_dict", "model", "net")
@@ -74,7 +74,7 @@ def _as_our_esrgan(tensors: dict[str, Tensor]) -> nn.Module | None:
     blocks = (len(renamed) - 12) // 30  # 30 tensors a block, and 12 around the trunk
     if blocks < 1 or "conv1.bias" not in renamed or len(renamed) < len(tensors):
         return None
-    ours = build(MFSR(blocks, width=len(renamed["conv1.bias"])), seed=0)
+    ours = build_blank(MFSR(blocks, width=len(renamed["conv1.bias"])))
     if {name: t.shape for name, t in renamed.items()} != {name: t.shape for name, t in ours.state_dict().items()}:
         return None
     ours.load_state_dict(renamed)

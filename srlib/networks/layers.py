@@ -2,13 +2,14 @@
 
 import copy
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from srlib.data.resize import SCALE
 from srlib.errors import SrlibError
@@ -51,6 +52,24 @@ def copy_of(network: Module) -> Module:
     """`deepcopy`, which by itself refuses the computed weights that `weight_norm` leaves on a layer."""
     attributes = (value for layer in network.modules() for value in vars(layer).values())
     return copy.deepcopy(network, {id(t): t.detach().clone() for t in attributes if isinstance(t, Tensor)})
+
+
+def build_blank(network: Callable[[], Module]) -> Module:
+    """A network to load weights into. Drawing random ones first would take longer than the loading."""
+
+    class NotDrawing(TorchFunctionMode):
+        def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            return None if function in (nn.init.kaiming_uniform_, nn.init.uniform_) else function(*args, **kwargs or {})
+
+    with seeded(0), NotDrawing():
+        return network()
+
+
+def view_with(network: Module, children: Mapping[str, nn.Module | None]) -> Module:
+    """`network` with these children in place of its own. Everything else is shared, and `network` stays as it was."""
+    view = copy.copy(network)
+    view._modules = network._modules | dict(children)
+    return view
 
 
 def build(network: Callable[[], nn.Module], seed: int) -> nn.Module:

@@ -7,7 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from srlib.errors import SrlibError, require_choice, require_count
+from srlib.errors import SrlibError, require_choice
+from srlib.networks.base import Description, Generator
 from srlib.networks.layers import bicubic_skip, conv, seeded_by_name, start_at_zero
 from srlib.networks.modules import EdgeEnhancer, RefineLayer
 from srlib.networks.rrdb import RRDB, SLOPE, start_small, upsampler
@@ -16,22 +17,18 @@ Wiring = Literal["series", "parallel"] | None
 
 
 @dataclass(frozen=True)
-class MFSR:
+class MFSR(Description):
     """With neither module this is ESRGAN; with 17 blocks and both in parallel, AMFSR.
 
     The dense blocks' growth and the edge module's width are half of `width`, as in the papers.
-    `skip` adds the bicubic enlargement to the output. It belongs to the `fast` recipe, not to the paper.
     """
 
     blocks: int = 23
-    width: int = 64
     refine: Wiring = None
     edge: Wiring = None
-    skip: bool = False
 
     def __post_init__(self) -> None:
-        require_count("blocks", self.blocks)
-        require_count("width", self.width, 2)
+        super().__post_init__()
         for wiring in (self.refine, self.edge):
             require_choice("wiring", wiring, (None, "series", "parallel"))
         if self.refine and self.width % 4:
@@ -41,7 +38,7 @@ class MFSR:
         return MFSRNetwork(self)
 
 
-class MFSRNetwork(nn.Module):
+class MFSRNetwork(Generator):
     def __init__(self, config: MFSR) -> None:
         super().__init__()
         self.config = config
@@ -63,11 +60,7 @@ class MFSRNetwork(nn.Module):
         if config.skip:
             start_at_zero(self.conv4)
 
-    def forward(self, image: Tensor) -> Tensor:
-        return self.reconstruct(self.encode(image))
-
     def encode(self, image: Tensor) -> dict[str, Tensor]:
-        """All the work at low resolution: the maps that `reconstruct` enlarges."""
         shallow = self.conv1(image)
         features = shallow + self.conv2(self.trunk(shallow))
         if self.config.refine == "series":

@@ -4,21 +4,15 @@ from dataclasses import dataclass
 
 from torch import Tensor, nn
 
-from srlib.errors import require_count
+from srlib.networks.base import Description, Generator
 from srlib.networks.layers import bicubic_skip, conv, seeded_by_name, start_at_zero
 
 
 @dataclass(frozen=True)
-class SRGAN:
+class SRGAN(Description):
     """The X of MMSR's model X-Y is `blocks`. Y is the depth of the discriminator, which the recipe sets."""
 
     blocks: int = 16
-    width: int = 64
-    skip: bool = False
-
-    def __post_init__(self) -> None:
-        require_count("blocks", self.blocks)
-        require_count("width", self.width)
 
     def __call__(self) -> "SRGANNetwork":
         return SRGANNetwork(self)
@@ -35,7 +29,7 @@ class ResidualBlock(nn.Module):
         return features + self.body(features)
 
 
-class SRGANNetwork(nn.Module):
+class SRGANNetwork(Generator):
     def __init__(self, config: SRGAN) -> None:
         super().__init__()
         self.config = config
@@ -54,11 +48,7 @@ class SRGANNetwork(nn.Module):
             for layer in (*(block.body[-1] for block in blocks), self.close[-1], self.tail):
                 start_at_zero(layer)
 
-    def forward(self, image: Tensor) -> Tensor:
-        return self.reconstruct(self.encode(image))
-
     def encode(self, image: Tensor) -> dict[str, Tensor]:
-        """All the work at low resolution: the maps that `reconstruct` enlarges."""
         shallow = self.head(image)
         return {"image": image, "features": shallow + self.close(self.trunk(shallow))}
 

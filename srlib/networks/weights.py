@@ -12,14 +12,13 @@ from torch import Tensor, nn
 
 from srlib.devices import default_device
 from srlib.errors import SrlibError
+from srlib.networks.base import is_built_in
 from srlib.networks.bicubic import Bicubic
-from srlib.networks.layers import build
-from srlib.networks.mfsr import MFSR
-from srlib.networks.presets import PRESETS, is_built_in
-from srlib.networks.srgan import SRGAN
+from srlib.networks.layers import build_blank
+from srlib.networks.presets import PRESETS
 from srlib.storage import check_stamp, replacing, stamp
 
-DESCRIPTIONS = {"MFSR": MFSR, "SRGAN": SRGAN}
+DESCRIPTIONS = {type(preset).__name__: type(preset) for preset in PRESETS.values()}
 ModelLike = nn.Module | str | os.PathLike[str]
 
 
@@ -62,7 +61,7 @@ def _read(name_or_path: str | os.PathLike[str], into: nn.Module | None) -> nn.Mo
     if into is None:
         if "network" not in header:
             raise SrlibError(f"{path}: holds a {header['class']}; load it with srlib.load_model(path, into=module)")
-        into = build(DESCRIPTIONS[header["network"]](**header["config"]), seed=0)
+        into = build_blank(DESCRIPTIONS[header["network"]](**header["config"]))
     return _fill(into, safetensors.torch.load_file(path), path)
 
 

@@ -9,8 +9,8 @@ from torch import nn
 from srlib.data.resize import SCALE
 from srlib.data.sets import PUBLISHED, ImageSet
 from srlib.devices import default_device
+from srlib.networks.base import is_built_in
 from srlib.networks.layers import build, conv
-from srlib.networks.presets import is_built_in
 from srlib.storage import digest
 from srlib.study.jobs import Job, Measurement, Training
 from srlib.study.probes import Scores
@@ -18,6 +18,7 @@ from srlib.study.probes import Scores
 # Multiplications for each pixel of one forward pass; the discriminator's at width 64.
 MULTIPLICATIONS = {"vgg16": 306e3, "vgg19": 389e3, "discriminator": 75e3, "lpips": 14e3, "lpips-vgg": 306e3}
 CORE_SECONDS_PER_MEGAPIXEL = {"ssim": 0.6, "niqe": 1.5, "ma": 130.0, "pi": 131.5}
+SECONDS_PER_REPEAT = 0.5  # a guess: a notebook's function cannot be timed without running it
 OPTIMISER_SHARE = 1.25
 TIMED_PIXELS_ON_CPU = 2048  # of a batch of LR patches, so that timing a full-size network takes a second
 
@@ -25,7 +26,8 @@ TIMED_PIXELS_ON_CPU = 2048  # of a batch of LR patches, so that timing a full-si
 class Costs:
     """Seconds of one worker for a job. Each network is timed once, on one thread as a worker has."""
 
-    def __init__(self) -> None:
+    def __init__(self, repeats: int) -> None:
+        self.repeats = repeats
         self.device = default_device()
         self.timings: dict[str, float] = {}
         one_pass = self._time(lambda: conv(128, 128), (2, 128, 32, 32)) / 2  # the input needs no gradient
@@ -43,7 +45,8 @@ class Costs:
             )
             per_pixel = OPTIMISER_SHARE * self._per_pixel(job) + extra * self.seconds_per_multiplication
             return stage.steps * stage.batch * (SCALE * stage.patch) ** 2 * per_pixel
-        assert isinstance(job, Measurement)
+        if not isinstance(job, Measurement):
+            return SECONDS_PER_REPEAT * self.repeats
         per_pixel = self._per_pixel(job.subject) / 3 if isinstance(job.subject, Training) else 0.0
         for metric in job.probe.metrics if isinstance(job.probe, Scores) else ():
             per_pixel += MULTIPLICATIONS.get(metric, 0) * self.seconds_per_multiplication

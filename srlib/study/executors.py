@@ -17,7 +17,7 @@ from srlib.study.stores import LocalStore
 
 BYTES_PER_WORKER = 3 * 2**30
 GPU_BYTES_PER_WORKER = 16 * 2**30
-MEASUREMENT_STEPS = 10  # what a measurement counts for in the progress bar
+OTHER_JOB_STEPS = 10  # what a job without steps counts for in the progress bar
 
 
 def worker_count() -> int:
@@ -67,12 +67,12 @@ def run_jobs(jobs: list[Job], store: LocalStore, executor: Executor) -> None:
     waiting = {job.key: job for job in jobs}
     running: dict[Future[None], Job] = {}
     unfinished, errors = set(waiting), []
-    sizes = {job.key: job.stage.steps if isinstance(job, Training) else MEASUREMENT_STEPS for job in jobs}
+    sizes = {job.key: job.stage.steps if isinstance(job, Training) else OTHER_JOB_STEPS for job in jobs}
     layout = "{desc}: {percentage:3.0f}%|{bar:30}| {elapsed} gone, {remaining} left"
     with tqdm(desc=f"{len(jobs)} jobs", total=sum(sizes.values()), bar_format=layout, smoothing=0) as bar:
         while True:
             for job in sorted(waiting.values(), key=lambda job: -sizes[job.key]):
-                if not (isinstance(job.subject, Training) and job.subject.key in unfinished):
+                if not any(subject.key in unfinished for subject in job.lineage[-1:]):
                     running[executor.submit(store.perform, waiting.pop(job.key))] = job
             if not running:
                 break

@@ -10,8 +10,8 @@ from torch import nn
 
 from srlib.engine.recipes import Recipe
 from srlib.errors import SrlibError, require_choice
-from srlib.study.jobs import Job, Measurement, Training
-from srlib.study.probes import decode_output
+from srlib.study.jobs import Calculation, Measurement, Training
+from srlib.study.probes import decode_picture
 from srlib.study.stores import LocalStore, PublishedStore
 
 
@@ -20,15 +20,18 @@ class Arm:
     """What to train, and how far: to `stage` 1 (pixel), 2 (perceptual) or 0 (not at all).
 
     `network` builds the module when called: a description such as `MFSR(17)`, or a class of your own.
-    `recipe` is the profile's unless given.
+    `recipe` is the profile's unless given. With `start`, a deeper arm with elastic depth, stage 1 is that arm's.
     """
 
     network: Callable[[], nn.Module]
     stage: Literal[0, 1, 2] | int = 1
     recipe: Recipe | None = None
+    start: "Arm | None" = None
 
     def __post_init__(self) -> None:
         require_choice("stage", self.stage, (0, 1, 2))
+        if self.start and self.stage != 2:
+            raise SrlibError("an arm that starts from another takes only stage 2: give stage=2")
         if isinstance(self.network, nn.Module):
             raise SrlibError("each seed builds its own network: give the class, or a function that makes one")
 
@@ -57,7 +60,7 @@ class Experiment:
     def pictures(self) -> dict[str, np.ndarray | None]:
         """Each arm's kept output, for an experiment from `Study.picture`. A failed run has none."""
         rows = self.rows().itertuples()
-        return {row.arm: decode_output(row.png) if row.status == "ok" else None for row in rows}
+        return {row.arm: decode_picture(row.png) if row.status == "ok" else None for row in rows}
 
     def curves(self) -> pd.DataFrame:
         """Every point of every learning curve, with `arm`, `seed` and `stage`."""
@@ -87,17 +90,37 @@ class Experiment:
             if stage == 2
         )
 
+    def seconds(self) -> pd.DataFrame:
+        """What each arm and seed cost a worker, in `stage 1`, `stage 2` and `measuring`, shared jobs included."""
+        parts = [(arm, seed, f"stage {stage}", job) for arm, seed, stage, job in self._trainings()]
+        rows = [
+            {"arm": arm, "seed": seed, "part": part, "seconds": self.store.record(job)["seconds"]}
+            for arm, seed, part, job in (*parts, *((arm, seed, "measuring", job) for arm, seed, job in self.jobs))
+        ]
+        return pd.DataFrame(rows).pivot_table("seconds", ["arm", "seed"], "part", aggfunc="sum", sort=False)
+
     def environments(self) -> pd.DataFrame:
         """The hardware, versions and commits that the records were made with."""
-        jobs = [one for _, _, job in self.jobs for one in (*lineage(job), job)]
+        jobs = [one for _, _, job in self.jobs for one in (*job.lineage, job)]
         return pd.DataFrame(self.store.record(job)["environment"] for job in jobs).drop_duplicates()
 
     def _trainings(self) -> Iterator[tuple[str, int, int, Training]]:
         for (arm, seed), job in {(arm, seed): job for arm, seed, job in self.jobs}.items():
-            for stage, training in enumerate(lineage(job), 1):
+            for stage, training in enumerate(job.lineage, 1):
                 yield arm, seed, stage, training
 
 
-def lineage(job: Job) -> list[Training]:
-    """The trainings that a job rests on, earliest first."""
-    return [*lineage(job.subject), job.subject] if isinstance(job.subject, Training) else []
+@dataclass(frozen=True)
+class Calculations:
+    """Planned by `Study.calculate`, and readable once the study has run."""
+
+    jobs: dict[str, Calculation]
+    store: LocalStore | PublishedStore
+
+    def rows(self) -> pd.DataFrame:
+        """All the cases' tables, with each one's label under `arm`."""
+        tables = (pd.DataFrame({"arm": label} | self.store.record(job)["rows"]) for label, job in self.jobs.items())
+        return pd.concat(tables, ignore_index=True)
+
+    def hardware(self) -> str:
+        return ", ".join({self.store.record(job)["environment"]["hardware"] for job in self.jobs.values()})

@@ -1,8 +1,8 @@
-"""The two kinds of job, a training and a measurement: frozen specs that know their own keys."""
+"""The kinds of job (a training, a measurement, a calculation): frozen specs that know their own keys."""
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import cloudpickle
@@ -10,9 +10,11 @@ from torch import nn
 
 from srlib.data.pairs import Pair
 from srlib.data.sets import ImageSet
+from srlib.devices import default_device, describe
 from srlib.engine.metrics import SCORING_REVISION
 from srlib.engine.recipes import Stage
 from srlib.engine.trainer import TRAINING_REVISION
+from srlib.methods.flock import SEARCH_REVISION
 from srlib.storage import digest
 
 Probe = Callable[[nn.Module, Pair], Any]
@@ -21,8 +23,8 @@ Probe = Callable[[nn.Module, Pair], Any]
 class Snapshot:
     """A notebook's function or class as it is now. Its globals may change between its key and its run."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.pickled = cloudpickle.dumps(function)
+    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
+        self.pickled = cloudpickle.dumps(partial(function, *arguments))
 
     def __call__(self, *arguments: Any) -> Any:
         return cloudpickle.loads(self.pickled)(*arguments)
@@ -49,12 +51,37 @@ class Untrained:
         return ()
 
 
-@dataclass(frozen=True, eq=False)
 class Job:
-    """Work on `subject`, a network before or after some training. Its key is `<spec's hash>-<data's hash>`.
+    """Its key is `<spec's hash>-<data's hash>`.
 
     The first half needs no image at hand, which is how published records are found without the data sets.
     """
+
+    @property
+    def spec(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    @property
+    def sets(self) -> tuple[ImageSet, ...]:
+        return ()
+
+    @property
+    def lineage(self) -> "list[Training]":
+        """The trainings that it rests on, earliest first."""
+        return []
+
+    @cached_property
+    def spec_key(self) -> str:
+        return digest(self.spec)
+
+    @cached_property
+    def key(self) -> str:
+        return f"{self.spec_key}-{digest([images.digest for images in self.sets])}"
+
+
+@dataclass(frozen=True, eq=False)
+class NetworkJob(Job):
+    """Work on `subject`, a network before or after some training."""
 
     subject: "Untrained | Training"
     images: ImageSet
@@ -71,26 +98,31 @@ class Job:
     def sets(self) -> tuple[ImageSet, ...]:
         return (*self.subject.sets, self.images)
 
-    @cached_property
-    def spec_key(self) -> str:
-        return digest(self.spec)
-
-    @cached_property
-    def key(self) -> str:
-        return f"{self.spec_key}-{digest([images.digest for images in self.sets])}"
+    @property
+    def lineage(self) -> "list[Training]":
+        return [*self.subject.lineage, self.subject] if isinstance(self.subject, Training) else []
 
 
 @dataclass(frozen=True, eq=False)
-class Training(Job):
-    """One stage. Stage 2's subject is stage 1's training."""
+class Training(NetworkJob):
+    """One stage. Stage 2's subject is stage 1's training. `into` is a shallower network that inherits its weights."""
 
     stage: Stage
     watched: ImageSet
+    into: Untrained | None = None
 
     @property
     def spec(self) -> dict[str, Any]:
-        own = {"stage": asdict(self.stage), "watched": _describe_set(self.watched)}
+        own = {
+            "stage": asdict(self.stage),
+            "watched": _describe_set(self.watched),
+            "into": self.into and self.into.spec,
+        }
         return super().spec | own | {"training revision": TRAINING_REVISION}
+
+    @property
+    def origin(self) -> Untrained:
+        return self.into or self.subject.origin
 
     @property
     def sets(self) -> tuple[ImageSet, ...]:
@@ -98,7 +130,7 @@ class Training(Job):
 
 
 @dataclass(frozen=True, eq=False)
-class Measurement(Job):
+class Measurement(NetworkJob):
     """`probe(network, pair)` on each image of a set. It gives one row as a dict, or several as a DataFrame."""
 
     probe: Probe
@@ -107,6 +139,23 @@ class Measurement(Job):
     @property
     def spec(self) -> dict[str, Any]:
         return super().spec | {"probe": self.probe_description, "scoring revision": SCORING_REVISION}
+
+
+@dataclass(frozen=True, eq=False)
+class Calculation(Job):
+    """A table that needs no images. One that runs `alone` is a timing, and the hardware is its data."""
+
+    function: Snapshot
+    description: dict[str, Any]
+    alone: bool
+
+    @property
+    def spec(self) -> dict[str, Any]:
+        return {"function": self.description, "search revision": SEARCH_REVISION}
+
+    @cached_property
+    def key(self) -> str:
+        return f"{self.spec_key}-{digest(describe(default_device()) * self.alone)}"
 
 
 def _describe_set(images: ImageSet) -> dict[str, Any]:

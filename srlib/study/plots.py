@@ -96,7 +96,7 @@ def gallery(pictures: Mapping[str, np.ndarray | None], columns: int = 6) -> Figu
     for ax, (title, picture) in zip(axes.flat, pictures.items(), strict=False):
         ax.set_title(title if picture is not None else f"{title}: run failed", parse_math=False)
         if picture is not None:
-            ax.imshow(picture, interpolation="nearest")
+            ax.imshow(picture, cmap="gray", vmin=0, vmax=255, interpolation="nearest")
     return figure
 
 

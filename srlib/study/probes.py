@@ -7,7 +7,7 @@ import hashlib
 import inspect
 import pickle
 import textwrap
-from dataclasses import asdict, dataclass, is_dataclass
+from dataclasses import asdict, dataclass, fields, is_dataclass
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -16,9 +16,11 @@ import numpy as np
 from torch import nn
 
 from srlib.data.pairs import Pair
+from srlib.data.resize import SCALE
 from srlib.engine.metrics import Scorer
 from srlib.engine.upscaling import upscale
 from srlib.errors import SrlibError
+from srlib.methods.texture import vsp
 from srlib.storage import digest
 
 
@@ -32,30 +34,57 @@ class Scores:
 
 @dataclass(frozen=True)
 class Output:
-    """Keeps the square at `top`, `left` of the output, as a PNG in base64."""
+    """Keeps a square of the output, or of the reference: the one at `corner`, or else the one with the most texture."""
 
-    top: int
-    left: int
     side: int
+    corner: tuple[int, int] | None = None
+    of_reference: bool = False
 
     def __call__(self, network: nn.Module, pair: Pair) -> dict[str, str]:
-        kept = np.ascontiguousarray(self.cut(upscale(pair.lr, network, quiet=True)))
-        return {"png": base64.b64encode(imagecodecs.png_encode(kept, level=9)).decode()}
-
-    def cut(self, image: np.ndarray) -> np.ndarray:
-        return image[self.top : self.top + self.side, self.left : self.left + self.side]
+        top, left = self.corner or busiest_corner(pair.lr, self.side // SCALE) * SCALE
+        image = pair.hr if self.of_reference else upscale(pair.lr, network, quiet=True)
+        return {"png": encode_picture(image[top : top + self.side, left : left + self.side])}
 
 
-def decode_output(png: str) -> np.ndarray:
+def busiest_corner(lr: np.ndarray, side: int) -> np.ndarray:
+    """The top and left of the square with the largest sum of √VSP. The root lets texture outweigh one hard edge."""
+    sums = np.sqrt(vsp(lr))
+    for axis in (0, 1):
+        sums = np.lib.stride_tricks.sliding_window_view(sums, min(side, sums.shape[axis]), axis).sum(axis=-1)
+    return np.array(np.unravel_index(sums.argmax(), sums.shape))
+
+
+def encode_picture(pixels: np.ndarray) -> str:
+    """uint8 pixels as a PNG in base64, for a column named `png`."""
+    return base64.b64encode(imagecodecs.png_encode(np.ascontiguousarray(pixels), level=9)).decode()
+
+
+def decode_picture(png: str) -> np.ndarray:
     return imagecodecs.png_decode(base64.b64decode(png))
 
 
 def describe_probe(probe: Any) -> dict[str, Any]:
-    if isinstance(probe, Scores | Output):
-        return {"name": type(probe).__name__} | asdict(probe)
-    if not isinstance(probe, FunctionType):
-        raise SrlibError(f"a measurement takes a plain function of (network, pair), not {probe!r}")
-    return {"name": probe.__name__, "fingerprint": digest(_meaning(probe, probe.__module__, set()))}
+    return (
+        {"name": type(probe).__name__} | asdict(probe)
+        if isinstance(probe, Scores | Output)
+        else describe_function(probe)
+    )
+
+
+def describe_function(function: Any, *arguments: Any) -> dict[str, Any]:
+    if not isinstance(function, FunctionType):
+        raise SrlibError(f"a study takes a plain function here, not {function!r}")
+    return {
+        "name": function.__name__,
+        "fingerprint": digest(_meaning([function, arguments], function.__module__, set())),
+    }
+
+
+def _syntax(node: Any) -> Any:
+    """A syntax tree without its empty fields, which differ between versions of Python."""
+    if isinstance(node, ast.AST):
+        return [type(node).__name__, {name: _syntax(v) for name, v in ast.iter_fields(node) if v not in (None, [])}]
+    return [_syntax(item) for item in node] if isinstance(node, list) else repr(node)
 
 
 def _meaning(value: Any, home: str, seen: set[FunctionType]) -> Any:
@@ -66,13 +95,15 @@ def _meaning(value: Any, home: str, seen: set[FunctionType]) -> Any:
         tree = ast.parse(textwrap.dedent(inspect.getsource(value)))
         used = sorted(_global_names(value.__code__) & value.__globals__.keys())
         values = {name: value.__globals__[name] for name in used} | dict(inspect.getclosurevars(value).nonlocals)
-        return [ast.unparse(tree), _meaning([values, value.__defaults__, value.__kwdefaults__], home, seen)]
+        return [_syntax(tree), _meaning([values, value.__defaults__, value.__kwdefaults__], home, seen)]
     if isinstance(value, type) and value.__module__ == home:
         return _meaning({n: v for n, v in vars(value).items() if n[:2] != "__" or inspect.isfunction(v)}, home, seen)
     if isinstance(value, ModuleType | type) or inspect.isroutine(value):
         return value.__name__
     if is_dataclass(value) and not isinstance(value, type):
-        value = asdict(value)
+        value = {"class": type(value).__name__} | {field.name: getattr(value, field.name) for field in fields(value)}
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
     if isinstance(value, dict):
         return [[str(name), _meaning(item, home, seen)] for name, item in value.items()]
     if isinstance(value, list | tuple | range):

@@ -1,13 +1,25 @@
 """The five scales at which the same notebooks run."""
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from math import ceil
 from pathlib import Path
 
 from srlib.data.sets import ImageSet
 from srlib.engine.recipes import FAST, PAPER, Recipe
 from srlib.storage import CHECKOUT
+
+
+@dataclass(frozen=True)
+class SearchSize:
+    """How much of AMFSR's search runs."""
+
+    population: int = 20
+    iterations: int = 10
+    literal: bool = False  # a whole training for each sparrow, in place of a short one from shared weights
+    tuning_steps: int = 8  # of that short one
+    checked: int = 12  # candidates trained both ways
+    repeats: int = 30  # of each search on a test function or the response surface
 
 
 @dataclass(frozen=True)
@@ -23,6 +35,9 @@ class Profile:
     depth_tests: tuple[ImageSet, ...]  # Table 5
     ablation_test: ImageSet  # Table 2
     texture_tests: tuple[ImageSet, ...]  # cut into MMSR's fragments
+    base_test: ImageSet  # AMFSR's Fig. 6
+    search: SearchSize = field(default_factory=SearchSize)
+    timing: tuple[int, int, int] = (112, 128, 10)  # an LR image's height and width, and the rounds
     fragment: int = 32  # a fragment's side, in LR pixels
     depth_divisor: int = 1
     comparison_stage: int = 1  # the stage after which Tables 2 and 5 compare
@@ -56,6 +71,9 @@ QUICK = Profile(
     depth_tests=(_CROPS,),
     ablation_test=_CROPS,
     texture_tests=(ImageSet("embedded"),),
+    base_test=_CROPS,
+    search=SearchSize(4, 2, tuning_steps=2, checked=6),
+    timing=(112, 128, 3),
     fragment=8,
     judges_quality=False,
 )
@@ -70,6 +88,9 @@ SMOKE = replace(
     depth_tests=(_TINY_CROPS,),
     ablation_test=_TINY_CROPS,
     texture_tests=(_CROPS,),
+    base_test=_TINY_CROPS,
+    search=SearchSize(2, 2, literal=True, tuning_steps=1, checked=4, repeats=2),
+    timing=(8, 8, 2),
     depth_divisor=12,
 )
 CPU = Profile(
@@ -84,6 +105,7 @@ CPU = Profile(
     depth_tests=(_SET5, _SET14, _BSD100),
     ablation_test=_BSD100,
     texture_tests=(_SET14, _BSD100),
+    base_test=ImageSet("Urban100", limit=5),
 )
 GPU = replace(CPU, name="gpu", width=64, recipe=FAST.sized(1000, 300, batch=16, patch=32))
 FULL = replace(
@@ -93,6 +115,8 @@ FULL = replace(
     metrics=("psnr", "ssim", "lpips", "pi"),
     train=ImageSet("DIV2K-train", stop=-8),
     tests=(_SET5, _SET14, _BSD100, ImageSet("DIV2K"), ImageSet("PIRM")),
+    base_test=ImageSet("Urban100"),
+    search=SearchSize(literal=True, tuning_steps=20_000),
     comparison_stage=2,
 )
 PROFILES = {profile.name: profile for profile in (SMOKE, QUICK, CPU, GPU, FULL)}

@@ -13,12 +13,12 @@ from typing import Any
 import nbformat
 import papermill
 
+from srlib.data.sets import EMBEDDED
 from srlib.devices import default_device, describe
 from srlib.errors import SrlibError
 from srlib.study.costs import Costs, in_words
 from srlib.study.executors import worker_count
-from srlib.study.experiments import lineage
-from srlib.study.jobs import Training
+from srlib.study.jobs import Job, Measurement, Training
 from srlib.study.notebook import Study
 from srlib.study.profiles import out_folder, results_folder
 from srlib.study.stores import LocalStore
@@ -44,7 +44,7 @@ def publish(notebooks: Notebooks, profile: str) -> None:
     jobs = [job for path in notebooks for job in plan(path, profile, {}).planned]
     if missing := store.missing(jobs):
         raise SrlibError(f"{len(missing)} jobs are not done: run ./reproduce.sh --profile {profile} first")
-    records = {store.record_file(one) for job in jobs for one in (job, *lineage(job))}
+    records = {store.record_file(one) for job in jobs if _may_be_published(job, store) for one in (job, *job.lineage)}
     results.mkdir(parents=True, exist_ok=True)
     for record in records:
         shutil.copyfile(record, results / record.name)
@@ -59,7 +59,13 @@ def publish(notebooks: Notebooks, profile: str) -> None:
     print(f"{len(records)} records are in {results}")
 
 
-def plan(path: Path, profile: str, parameters: dict[str, Any]) -> Study:
+def _may_be_published(job: Job, store: LocalStore) -> bool:
+    """The benchmarks' images belong to their owners."""
+    is_embedded = not isinstance(job, Measurement) or job.images.source in EMBEDDED
+    return is_embedded or "png" not in store.record(job).get("rows", {})
+
+
+def plan(path: Path, profile: str, parameters: dict[str, Any], compute: bool = True) -> Study:
     """Execute a notebook's cells up to the one tagged `run`, which trains nothing, and return its `study`."""
     from IPython.core.inputtransformer2 import TransformerManager
 
@@ -80,15 +86,18 @@ def plan(path: Path, profile: str, parameters: dict[str, Any]) -> Study:
         except Exception as error:
             raise _failure(path, number, cell.source, type(error).__name__, str(error)) from None
         if "parameters" in tags:
-            names |= parameters | {"profile": profile, "compute": True}
+            names |= parameters | {"profile": profile, "compute": compute}
     if not isinstance(names.get("study"), Study):
         raise SrlibError(f"{path.name} makes no `study` before its cell tagged `run`")
-    return names["study"]
+    study = names["study"]
+    while compute and not study.store.missing(study.planned) and study.advance():  # a search, as far as its records go
+        pass
+    return study
 
 
 def _announce(studies: dict[Path, Study], list_runs: bool) -> None:
     first = next(iter(studies.values()))
-    workers, cost, store = worker_count(), Costs(), LocalStore(first.out)
+    workers, cost, store = worker_count(), Costs(first.profile.search.repeats), LocalStore(first.out)
     print(f"{first.profile.scale}\non {describe(default_device())}, {workers} at a time\n", flush=True)
     counted: set[str] = set()
     total = 0.0
@@ -96,14 +105,23 @@ def _announce(studies: dict[Path, Study], list_runs: bool) -> None:
         jobs = [job for job in store.missing(study.planned) if job.spec_key not in counted]
         counted |= {job.spec_key for job in jobs}
         trainings = [job for job in jobs if isinstance(job, Training)]
-        seconds = sum(map(cost, jobs)) / min(workers, len(jobs) or 1) + START_UP_SECONDS * (1 + bool(jobs))
+        # A search's later rounds are not known yet. Each costs about what its last planned one does.
+        later = [
+            one
+            for followed in study.followed
+            for job in followed.last_round * followed.rounds_left
+            for one in (job, *job.lineage)
+            if not (isinstance(one, Training) and one.stage.elastic)
+        ]
+        seconds = sum(map(cost, jobs + later)) / min(workers, len(jobs) or 1) + START_UP_SECONDS * (1 + bool(jobs))
         total += seconds
-        work = f"{len(trainings):3} trainings, {len(jobs) - len(trainings):3} measurements"
+        work = f"{len(trainings):3} trainings, {len(jobs) - len(trainings):3} other jobs"
+        work += f", then about {len(later)} jobs in later rounds" * bool(later)
         print(f"{path.stem:28}{work}, about {in_words(seconds)}", flush=True)
         for job in trainings if list_runs else ():
             network = ", ".join(f"{name}={value}" for name, value in job.origin.description.items() if value)
             network = network.removeprefix("class=") + ", edge loss" * bool(job.stage.loss.edge)
-            print(f"    stage {len(lineage(job)) + 1}, seed {job.origin.seed}: {network} ({in_words(cost(job))})")
+            print(f"    stage {len(job.lineage) + 1}, seed {job.origin.seed}: {network} ({in_words(cost(job))})")
     print(f"\nAbout {in_words(total)} in all, not counting downloads.", flush=True)
 
 

@@ -16,9 +16,10 @@ from srlib.engine.metrics import Scorer
 from srlib.engine.step import Trainee
 from srlib.engine.trainer import run_stage
 from srlib.errors import SrlibError
+from srlib.networks.elastic import inherit
 from srlib.networks.layers import build
 from srlib.networks.weights import load_model, save_model
-from srlib.study.jobs import Job, Measurement, Training, Untrained
+from srlib.study.jobs import Calculation, Job, Measurement, Training, Untrained
 from srlib.study.probes import Scores
 from srlib.study.records import Record, read_record, write_record
 
@@ -31,11 +32,13 @@ class PublishedStore:
         found = sorted(self.folder.glob(f"{job.spec_key}-*.json"))
         if not found:
             raise SrlibError(
-                f"results/{self.folder.name} has no record of this run of {job.origin.description}: "
+                f"results/{self.folder.name} has no record of this job ({job.spec_key}): "
                 "set compute = True to make it here"
             )
         if len(found) > 1:
-            raise SrlibError(f"{found[0]} and {found[1].name} are one run on different images: keep one of them")
+            raise SrlibError(
+                f"{found[0]} and {found[1].name} are one run on different images or hardware: keep one of them"
+            )
         return read_record(found[0])
 
 
@@ -63,8 +66,8 @@ class LocalStore:
         def visit(job: Job, weights_needed: bool) -> None:
             at_hand = all(images.is_at_hand for images in job.sets)
             done = at_hand and self._is_done(job, weights_needed)
-            if isinstance(job.subject, Training):
-                visit(job.subject, weights_needed=not done)
+            for subject in job.lineage[-1:]:
+                visit(subject, weights_needed=not done)
             if not done:
                 needed.setdefault((job.spec_key, *job.sets), job)
 
@@ -77,11 +80,11 @@ class LocalStore:
         with FileLock(self.folder / "locks" / job.key):
             if self._is_done(job, weights_needed=isinstance(job, Training)):
                 return
-            before = self.record(job.subject) if isinstance(job.subject, Training) else {"status": "ok"}
+            before = self.record(job.lineage[-1]) if job.lineage else {"status": "ok"}
             if before["status"] != "ok":
                 result = {"status": before["status"], "reason": before["reason"], "seconds": 0.0}
             else:
-                result = self._train(job) if isinstance(job, Training) else self._measure(job)  # type: ignore[arg-type]
+                result = self._train(job) if isinstance(job, Training) else self._tabulate(job)
             data = [{"name": s.name, "images": len(s.files), "digest": s.digest} for s in dict.fromkeys(job.sets)]
             write_record(self.record_file(job), {"key": job.key, "spec": job.spec, "data": data} | result)
             if result["status"] == "ok":
@@ -111,6 +114,10 @@ class LocalStore:
 
     def _train(self, job: Training) -> Record:
         trainee = self.trainee(job.subject)
+        if job.into:
+            network = build(job.into.build, job.into.seed)
+            inherit(network, trainee.network)
+            trainee.network = network
         outcome = run_stage(
             trainee,
             job.stage,
@@ -127,20 +134,20 @@ class LocalStore:
                 save_model(part, file)
         return asdict(outcome)
 
-    def _measure(self, job: Measurement) -> Record:
+    def _tabulate(self, job: Any) -> Record:
+        started = time.perf_counter()
+        rows = job.function() if isinstance(job, Calculation) else self._measure(job)
+        rows = rows.map(lambda cell: float(f"{cell:.7g}") if isinstance(cell, float) else cell)
+        return {"status": "ok", "reason": "", "seconds": time.perf_counter() - started, "rows": rows.to_dict("list")}
+
+    def _measure(self, job: Measurement) -> pd.DataFrame:
         network = self.trainee(job.subject).network.to(default_device()).eval()
         scorer = Scorer(job.probe.metrics) if isinstance(job.probe, Scores) else None
-        started, tables = time.perf_counter(), []
+        tables = []
         for pair in read_pairs(job.images, scorer.least_side, scorer.neediest) if scorer else read_pairs(job.images):
             found = job.probe(network, pair)
             tables.append(pd.DataFrame([found] if isinstance(found, dict) else found).assign(image=pair.name))
-        rows = pd.concat(tables).map(lambda cell: float(f"{cell:.7g}") if isinstance(cell, float) else cell)
-        return {
-            "status": "ok",
-            "reason": "",
-            "seconds": time.perf_counter() - started,
-            "rows": rows.to_dict("list"),
-        }
+        return pd.concat(tables)
 
 
 def _step_counter(file: Path) -> Callable[[int], None]:

@@ -1,15 +1,17 @@
 """From per-image scores to the tables that a notebook shows and saves."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from tabulate import tabulate
 
 from srlib.data.sets import PUBLISHED
 from srlib.engine.metrics import METRICS
 from srlib.storage import CHECKOUT, replacing
 from srlib.study.verdicts import estimate, seed_means
-from srlib.text import markdown_text, write_csv
+from srlib.text import latex_text, markdown_text, write_csv
 
 DECIMALS = {metric.label: metric.decimals for metric in METRICS.values()}
 
@@ -44,6 +46,13 @@ def relative_to(scores: pd.DataFrame, arm: str) -> pd.DataFrame:
     return scores.assign(**{name: scores[name].to_numpy() - baseline[name].to_numpy() for name in metrics})
 
 
+def intervals(per_seed: pd.DataFrame) -> pd.DataFrame:
+    """From seeds by arms to one row an arm, with its `mean` and, under "mean ±", half its 95% interval."""
+    found = {arm: estimate(per_seed[arm]) for arm in per_seed}
+    table = pd.DataFrame([{"mean": one.mean, "mean ±": one.high - one.mean} for one in found.values()], list(found))
+    return table.rename_axis(per_seed.columns.name)
+
+
 def scored_on(scores: pd.DataFrame) -> str:
     """The sets behind these scores, with their counts."""
     counts = scores["image"].where(scores["status"] == "ok").groupby(scores["dataset"], sort=False).nunique()
@@ -62,23 +71,32 @@ def published_scores() -> pd.DataFrame:
 
 
 def to_markdown(table: pd.DataFrame, caption: str, scale: str) -> str:
-    table = _flat(table)
-    table = table.loc[:, table.replace("", np.nan).notna().any()]  # one seed has no intervals to show
-    text = pd.DataFrame()
-    for name in (name for name in table if not str(name).endswith(" ±")):
-        cells = [_cell(value, name) for value in table[name]]
-        for row, half in enumerate(table.get(f"{name} ±", [])):
-            cells[row] += "" if np.isnan(half) else f" ± {_cell(half, name)}"
-        text[markdown_text(name)] = cells
-    numeric = [pd.api.types.is_numeric_dtype(table[name]) for name in table if not str(name).endswith(" ±")]
-    body = text.to_markdown(index=False, disable_numparse=True, colalign=["right" if n else "left" for n in numeric])
-    return f"**{markdown_text(caption)}**\n\n{body}\n\n*{markdown_text(scale)}*\n"
+    return f"**{markdown_text(caption)}**\n\n{_typeset(table, 'pipe', markdown_text)}\n\n*{markdown_text(scale)}*\n"
+
+
+def to_latex(table: pd.DataFrame, caption: str, scale: str) -> str:
+    body = _typeset(table, "latex_raw", latex_text)
+    return f"\\begin{{table}}\n\\centering\n\\caption{{{latex_text(f'{caption} ({scale})')}}}\n{body}\n\\end{{table}}\n"
 
 
 def save(table: pd.DataFrame, caption: str, scale: str, stem: Path) -> None:
     write_csv(_flat(table), Path(f"{stem}.csv"))
-    with replacing(Path(f"{stem}.md")) as aside:
-        aside.write_text(to_markdown(table, caption, scale), encoding="utf-8")
+    for suffix, typeset in {"md": to_markdown, "tex": to_latex}.items():
+        with replacing(Path(f"{stem}.{suffix}")) as aside:
+            aside.write_text(typeset(table, caption, scale), encoding="utf-8")
+
+
+def _typeset(table: pd.DataFrame, style: str, escape: Callable[[object], str]) -> str:
+    table = _flat(table)
+    table = table.loc[:, table.replace("", np.nan).notna().any()]  # one seed has no intervals to show
+    columns, sides = {}, []
+    for name in (name for name in table if not str(name).endswith(" ±")):
+        cells = [_cell(value, name) for value in table[name]]
+        for row, half in enumerate(table.get(f"{name} ±", [])):
+            cells[row] += "" if np.isnan(half) else f" ± {_cell(half, name)}"
+        columns[escape(name)] = [escape(cell) for cell in cells]
+        sides.append("right" if pd.api.types.is_numeric_dtype(table[name]) else "left")
+    return tabulate(columns, "keys", style, disable_numparse=True, colalign=sides)
 
 
 def _flat(table: pd.DataFrame) -> pd.DataFrame:
@@ -90,4 +108,4 @@ def _cell(value: object, column: str) -> str:
         return "–"
     if isinstance(value, float):
         return f"{value:.{DECIMALS[column]}f}" if column in DECIMALS else f"{value:.4g}"
-    return f"{value:,}" if type(value) is int else markdown_text(value)
+    return f"{value:,}" if type(value) is int else str(value)

@@ -53,6 +53,15 @@ def _t_multiples(freedom: int, alpha: float) -> tuple[float, float]:
     )
 
 
+def rank_correlation(first: ArrayLike, second: ArrayLike) -> dict[str, float]:
+    """Spearman's ρ with its 95% interval (Fisher's z, with Fieller's variance), over the pairs that have no NaN."""
+    pairs = pd.DataFrame({"first": np.asarray(first), "second": np.asarray(second)}).dropna()
+    rho = pairs.corr("spearman").iloc[0, 1]
+    reach = stats.norm.ppf(1 - ALPHA / 2) * (1.06 / (len(pairs) - 3)) ** 0.5 if len(pairs) > 3 else np.nan
+    low, high = np.tanh(np.arctanh(np.clip(rho, -0.999, 0.999)) + np.array([-reach, reach]))
+    return {"ρ": rho, "low": min(low, rho), "high": max(high, rho), "pairs": len(pairs)}
+
+
 def seed_means(scores: pd.DataFrame, metric: str) -> pd.DataFrame:
     """Seeds by arms: each run's mean over the images, NaN if it failed or any score is undefined."""
     means = scores.groupby(["seed", "arm"])[metric].agg(lambda values: values.mean(skipna=False))
@@ -72,6 +81,7 @@ class Part:
     paper: float | tuple[float, float] | None = None
     needs: tuple[str, ...] = ()
     unit: str = ""
+    is_quality: bool = True  # which the smallest profiles do not judge
 
 
 def gain(
@@ -136,7 +146,7 @@ def judge(claim: str, parts: Sequence[Part], profile: Profile) -> pd.DataFrame:
 def _obstacle(part: Part, profile: Profile) -> str:
     if part.needs:
         return f"needs {', '.join(part.needs)}"
-    if not profile.judges_quality:
+    if part.is_quality and not profile.judges_quality:
         return "too small a scale"
     return "needs two seeds" if np.size(part.per_seed) < 2 else ""
 

@@ -1,0 +1,169 @@
+"""Planning: from a notebook's arms, probes and functions to the jobs that they need."""
+
+import os
+from collections.abc import Callable, Generator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+from srlib.data.sets import DatasetLike, ImageSet
+from srlib.engine.fingerprint import describe_network
+from srlib.engine.metrics import METRICS
+from srlib.engine.step import has_edge_branch
+from srlib.errors import SrlibError
+from srlib.networks import MFSR, PRESETS, Bicubic
+from srlib.networks.base import Description
+from srlib.networks.layers import build
+from srlib.networks.mfsr import Wiring
+from srlib.study.experiments import Arm, Calculations, Experiment
+from srlib.study.jobs import Calculation, Job, Measurement, Probe, Snapshot, Training, Untrained
+from srlib.study.probes import Output, Scores, describe_function, describe_probe
+from srlib.study.profiles import Profile
+from srlib.study.stores import LocalStore, PublishedStore
+from srlib.study.timing import time_networks
+
+Arms = Mapping[str, Arm]
+Sets = DatasetLike | Sequence[DatasetLike]
+Network = TypeVar("Network", bound=Description)
+PAPER_WIDTH = 64
+
+
+@dataclass
+class Followed:
+    """An experiment in rounds. `result` is what its generator returned, once the study has run."""
+
+    rounds: Generator[int, None, Any] | None
+    result: Any = None
+    last_round: list[Job] = field(default_factory=list)
+    rounds_left: int = 0
+
+
+class Plan:
+    """Collects jobs in `planned`. Nothing here trains or measures."""
+
+    def __init__(self, profile: Profile, store: LocalStore | PublishedStore) -> None:
+        self.profile, self.store = profile, store
+        self.planned: list[Job] = []
+        self.followed: list[Followed] = []
+
+    def sized(self, network: Network) -> Network:
+        """A paper's network at the profile's size."""
+        width, blocks = network.width * self.profile.width // PAPER_WIDTH, self.profile.blocks(network.blocks)
+        return replace(network, blocks=blocks, width=width, skip=self.profile.recipe.skip)
+
+    def mfsr(self, blocks: int, refine: Wiring = None, edge: Wiring = None) -> MFSR:
+        return self.sized(MFSR(blocks, refine=refine, edge=edge))
+
+    def score(self, arms: Arms, on: Sets, seeds: int | None = None) -> Experiment:
+        """Plan the profile's metrics for every arm and seed."""
+        return self.measure(arms, Scores(self.profile.metrics), on, seeds)
+
+    def picture(self, arms: Arms, on: ImageSet, side: int, corner: tuple[int, int] | None = None) -> Experiment:
+        """Plan a square of each arm's output, at the first seed, for the first image of a set, and of the original.
+
+        Without a `corner` (top, left), the square is the one with the most texture in the LR image.
+        """
+        on = replace(on, limit=1)
+        outputs = self.measure(arms, Output(side, corner), on, seeds=1)
+        original = self.measure({"original": Arm(Bicubic, 0)}, Output(side, corner, of_reference=True), on, seeds=1)
+        return Experiment(outputs.jobs + original.jobs, self.store)
+
+    def pictured(self, *names: str) -> dict[str, ImageSet]:
+        """The embedded test photographs, and when computing in a large profile, those of these sets that are at hand.
+
+        Only pictures of the embedded ones are ever published.
+        """
+        sets = {name: ImageSet("embedded", start=number) for number, name in enumerate(ImageSet("embedded").files)}
+        if isinstance(self.store, LocalStore) and self.profile.judges_quality:
+            sets |= {name: ImageSet(name) for name in names if ImageSet(name).is_at_hand or name != "PIRM"}
+        return sets
+
+    def measure(self, arms: Arms, probe: Probe, on: Sets, seeds: int | None = None) -> Experiment:
+        """Plan `probe(network, pair)` on each image. Editing the function, or a value that it uses, runs it anew."""
+        sets = [ImageSet.of(images) for images in ([on] if isinstance(on, ImageSet | str | os.PathLike) else on)]
+        self._check_sets(sets, probe)
+        description = describe_probe(probe)
+        probe = probe if isinstance(probe, Scores | Output) else Snapshot(probe)
+        jobs = [
+            (label, seed, Measurement(subject, images, probe, description))
+            for label, arm in arms.items()
+            for seed, subject in enumerate(self._subjects(arm, seeds or self.profile.seeds))
+            for images in sets
+        ]
+        self.planned += [job for _, _, job in jobs]
+        return Experiment(jobs, self.store)
+
+    def calculate(
+        self, function: Callable[..., Any], cases: Mapping[str, tuple[Any, ...]], *, alone: bool = False
+    ) -> Calculations:
+        """Plan `function(*arguments)`, which gives a DataFrame, for each case. A timing must run `alone`."""
+        jobs = {
+            label: Calculation(Snapshot(function, *arguments), describe_function(function, *arguments), alone)
+            for label, arguments in cases.items()
+        }
+        self.planned += jobs.values()
+        return Calculations(jobs, self.store)
+
+    def timings(self) -> Calculations:
+        """Plan the timing of the papers' networks at full size, on an image as large as Set14's mean one."""
+        networks = {name: network for name, network in PRESETS.items() if network.width >= PAPER_WIDTH}
+        return self.calculate(time_networks, {"": (networks, *self.profile.timing)}, alone=True)
+
+    def follow(self, rounds: Generator[int, None, Any]) -> Followed:
+        """Plan an experiment whose later jobs depend on its earlier results, such as a search.
+
+        The generator plans some jobs, yields how many more such rounds will come, and resumes when they are done.
+        """
+        self.followed.append(followed := Followed(rounds))
+        self._advance(followed)
+        return followed
+
+    def advance(self) -> bool:
+        """Plan the next round of everything followed, now that all jobs are done. False if nothing was left."""
+        unfinished = [followed for followed in self.followed if followed.rounds]
+        for followed in unfinished:
+            self._advance(followed)
+        return bool(unfinished)
+
+    def _advance(self, followed: Followed) -> None:
+        before, rounds, followed.rounds = len(self.planned), followed.rounds, None
+        assert rounds
+        try:
+            followed.rounds_left, followed.rounds = next(rounds), rounds
+        except StopIteration as end:
+            followed.rounds_left, followed.result = 0, end.value
+        followed.last_round = self.planned[before:]
+
+    def _check_sets(self, sets: list[ImageSet], probe: Probe) -> None:
+        if len({images.name for images in sets}) < len(sets):
+            raise SrlibError(f"two of {', '.join(images.source for images in sets)} would share a name in tables")
+        for images in sets:
+            if isinstance(self.store, LocalStore) and images.is_at_hand:
+                _ = images.files  # a mistyped folder fails here, before it joins the plan
+            for metric in (METRICS[name] for name in (probe.metrics if isinstance(probe, Scores) else ())):
+                if images.crop and images.crop < metric.least_side:
+                    raise SrlibError(
+                        f"{metric.label} needs {metric.least_side} pixels a side, "
+                        f"and the {self.profile.name} profile scores crops of {images.crop}"
+                    )
+
+    def _subjects(self, arm: Arm, seeds: int) -> list[Untrained | Training]:
+        if arm.network is Bicubic:  # nothing to train or to seed
+            return [Untrained(Bicubic, {"class": "Bicubic"}, 0)] * seeds
+        if isinstance(arm.network, Description):
+            make, description = arm.network, describe_network(arm.network)
+            has_edge_loss = isinstance(make, MFSR) and make.edge == "parallel"
+            origins = [Untrained(make, description, seed) for seed in range(seeds)]
+        else:
+            network = build(arm.network, 0)
+            description, has_edge_loss = describe_network(network), has_edge_branch(network)
+            origins = [Untrained(Snapshot(arm.network), description, seed) for seed in range(seeds)]
+        recipe = arm.recipe or self.profile.recipe
+        recipe = recipe if has_edge_loss else recipe.with_loss(edge=0.0)  # or one run would have two keys
+        train, select = self.profile.train, self.profile.select
+        if arm.start:
+            starts = zip(self._subjects(arm.start, seeds), origins, strict=True)
+            return [Training(start, train, recipe.perceptual, select, into=origin) for start, origin in starts]
+        subjects: list[Untrained | Training] = [*origins]
+        for stage in (recipe.pixel, recipe.perceptual)[: arm.stage]:
+            subjects = [Training(subject, train, stage, select) for subject in subjects]
+        return subjects
