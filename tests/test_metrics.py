@@ -16,6 +16,7 @@ from srlib.commands.cli import main
 from srlib.data.resize import shrink
 from srlib.data.sets import ImageSet
 from srlib.engine import backbones
+from srlib.engine.filtering import DirectFiltering
 from srlib.engine.metrics import Scorer
 
 TOLERANCES = {"psnr": 0.005, "ssim": 0.001, "lpips": 0.001, "niqe": 0.01}
@@ -62,6 +63,13 @@ def test_psnr_and_ssim_agree_with_scikit_image(blurred_and_sharp):
     )
     expected = {"psnr": metrics.peak_signal_noise_ratio(hr, sr, data_range=255), "ssim": ssim}
     assert Scorer("psnr,ssim")(*blurred_and_sharp) == pytest.approx(expected, abs=1e-3)
+
+
+def test_direct_filtering_equals_torchs_convolution():
+    image, kernel = torch.rand(1, 1, 300, 251, dtype=torch.float64), torch.rand(1, 1, 5, 7, dtype=torch.float64)
+    with DirectFiltering():
+        ours = [torch.nn.functional.conv2d(image, kernel, padding=padding) for padding in (0, 2)]
+    torch.testing.assert_close(ours, [torch.nn.functional.conv2d(image, kernel, padding=padding) for padding in (0, 2)])
 
 
 def test_lpips_vgg_equals_the_packages_own_with_and_without_kept_features(blurred_and_sharp):

@@ -16,6 +16,7 @@ from torch import Tensor
 
 from srlib.devices import default_device
 from srlib.engine.backbones import pretrained_convs, pretrained_file
+from srlib.engine.filtering import DirectFiltering
 from srlib.errors import SrlibError, require_choice
 
 # Raise this with any change that alters a score: it is part of every scoring's key.
@@ -82,12 +83,17 @@ def _load(name: str, file: Path | None = None) -> Callable[[Tensor, Tensor], flo
 
     if name in ("psnr", "ssim"):
         compare = psnr_arch.PSNR(eps=0, **ON_LUMA) if name == "psnr" else ssim_arch.SSIM(**ON_LUMA)
-        return lambda sr, hr: float(compare(sr, hr))
+
+        def compare_on_luma(sr: Tensor, hr: Tensor) -> float:
+            with DirectFiltering():
+                return float(compare(sr, hr))
+
+        return compare_on_luma
     judge = (niqe_arch.NIQE if name == "niqe" else nrqm_arch.NRQM)(pretrained_model_path=str(file), **ON_LUMA)
 
     def judge_alone(sr: Tensor, hr: Tensor) -> float:
         try:
-            with warnings.catch_warnings(action="ignore", category=UserWarning):
+            with warnings.catch_warnings(action="ignore", category=UserWarning), DirectFiltering():
                 return float(judge(sr))
         except (torch.linalg.LinAlgError, AssertionError):  # no variance to fit a distribution to
             return math.nan

@@ -17,7 +17,7 @@ from srlib.study.probes import Scores
 
 # Multiplications for each pixel of one forward pass; the discriminator's at width 64.
 MULTIPLICATIONS = {"vgg16": 306e3, "vgg19": 389e3, "discriminator": 75e3, "lpips": 14e3, "lpips-vgg": 306e3}
-CORE_SECONDS_PER_MEGAPIXEL = {"ssim": 0.6, "niqe": 1.5, "ma": 130.0, "pi": 131.5}
+CORE_SECONDS_PER_MEGAPIXEL = {"ssim": 0.15, "niqe": 0.15, "ma": 130.0, "pi": 130.0}
 SECONDS_PER_REPEAT = 0.5  # a guess: a notebook's function cannot be timed without running it
 OPTIMISER_SHARE = 1.25
 TIMED_PIXELS_ON_CPU = 2048  # of a batch of LR patches, so that timing a full-size network takes a second

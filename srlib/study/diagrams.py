@@ -41,7 +41,9 @@ def diagram(boxes: Mapping[str, tuple[float, float, str]], paths: Sequence[Seque
         if x0 != x1 and y0 != y1:  # a branch leaves its row at once, and joins another as late as it can
             route = "angle,angleA=90,angleB=0,rad=6" if abs(y1) > abs(y0) else "angle,angleA=0,angleB=90,rad=6"
         else:
-            route = "arc3,rad=0.4" if any(x0 < x < x1 and y == y0 for x, y, _ in boxes.values()) else "arc3"
+            route = (
+                f"arc3,rad={0.8 / (x1 - x0)}" if any(x0 < x < x1 and y == y0 for x, y, _ in boxes.values()) else "arc3"
+            )
         ends = {"patchA": drawn[start].get_bbox_patch(), "patchB": drawn[end].get_bbox_patch()}
         style = {
             "arrowstyle": "-|>",

@@ -1,0 +1,45 @@
+"""A quick way to do the Gaussian filtering inside pyiqa's SSIM and NIQE."""
+
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+BAND_PIXELS = 2**15
+
+
+class DirectFiltering(TorchFunctionMode):
+    """Torch convolves float64 on the CPU by first copying the image once for each tap: 2.7 GB for SSIM on one DIV2K
+    image. Within this mode a one-channel filter is a sum of shifted bands, which stay in the cache."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if function is F.conv2d and _is_plain_filter(*args, **kwargs):
+            return _filter(args[0][0, 0], args[1][0, 0])[None, None]
+        return function(*args, **kwargs)
+
+
+def _is_plain_filter(
+    image: Tensor,
+    weight: Tensor,
+    bias: Any = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+) -> bool:
+    one_plane = image.shape[:2] == weight.shape[:2] == (1, 1) and image.dtype == torch.float64 and image.is_cpu
+    return one_plane and (bias, stride, padding, dilation) == (None, 1, 0, 1)
+
+
+def _filter(image: Tensor, kernel: Tensor) -> Tensor:
+    height, width = (image.shape[axis] - kernel.shape[axis] + 1 for axis in (0, 1))
+    result, rows, taps = image.new_zeros(height, width), max(BAND_PIXELS // width, 1), kernel.numpy()
+    windows = image.contiguous().unfold(0, len(taps), 1).unfold(1, taps.shape[1], 1).permute(2, 3, 0, 1)
+    for band, shifted in zip(result.split(rows), windows.split(rows, dim=2), strict=True):
+        for tap, window in zip(np.ravel(taps).tolist(), (w for row in shifted for w in row), strict=True):
+            band.add_(window, alpha=tap)
+    return result
