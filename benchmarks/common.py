@@ -72,4 +72,5 @@ def photograph(width: int, height: int) -> np.ndarray:
 def trained_esrgan() -> Path:
     """ESRGAN-23 after a short training. Random weights give a flat picture, on which any two programs agree."""
     recipe = FAST.sized(150, 1, batch=4, patch=24)
-    return srlib.train("embedded-train", SCRATCH / "esrgan", MFSR(23), recipe=recipe).path
+    weights = SCRATCH / "esrgan" / "model.safetensors"
+    return weights if weights.exists() else srlib.train("embedded-train", weights.parent, MFSR(23), recipe=recipe).path

@@ -5,6 +5,7 @@ import json
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +45,16 @@ def digest(description: object) -> str:
     """A short hash of anything that JSON can hold, the same on every machine."""
     plain = json.loads(json.dumps(description, default=float), parse_int=float)  # so that 0 and 0.0 agree
     return hashlib.sha256(json.dumps(plain, sort_keys=True).encode()).hexdigest()[:12]
+
+
+def settings_of(config: Any) -> dict[str, Any]:
+    """A dataclass's fields that differ from their defaults. A new option then leaves old keys and checkpoints valid."""
+    values = {
+        field.name: getattr(config, field.name)
+        for field in fields(config)
+        if getattr(config, field.name) != field.default
+    }
+    return {name: settings_of(value) if is_dataclass(value) else value for name, value in values.items()}
 
 
 def file_digest(path: Path) -> str:

@@ -36,6 +36,12 @@ def reusing_memory(largest: int = 2**31 - 1) -> Iterator[None]:
             _GLIBC.mallopt(M_TRIM_THRESHOLD, 2**26)
 
 
+def release_memory() -> None:
+    """Hand back the freed blocks that `reusing_memory` has kept."""
+    if _GLIBC:
+        _GLIBC.malloc_trim(0)
+
+
 def peak_bytes(network: nn.Module, image: Tensor) -> int:
     """The most that a forward pass's tensors hold at one time."""
     weights = {tensor.untyped_storage().data_ptr() for tensor in (*network.parameters(), *network.buffers())}

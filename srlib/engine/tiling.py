@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from srlib.data.resize import SCALE
 from srlib.devices import device_of
 from srlib.engine import gpu
-from srlib.engine.memory import peak_bytes
+from srlib.engine.memory import peak_bytes, release_memory
 from srlib.engine.precision import inference_precision, mixed
 from srlib.errors import SrlibError
 from srlib.networks.base import is_built_in
@@ -25,7 +25,7 @@ from srlib.networks.tiles import Tile
 
 REGION_BYTES = 1_100_000_000
 REGION_HALO = 32
-TRUNK_MAPS = 8  # how many maps of its width a built-in trunk holds at most at one time
+TRUNK_MAPS = 11  # maps of its own width that a built-in trunk holds at once, with the holes that they leave
 PIECE_VALUES = {"cpu": 2**18, "cuda": 2**21}  # LR pixels times the network's width
 PROBE_SIDE = 64
 LEAST_REGION = (3 * REGION_HALO) ** 2
@@ -49,6 +49,8 @@ def enlarge(
     while todo:
         region, precision = todo.pop()
         outer = region.grown(REGION_HALO, whole)
+        if region != whole:
+            release_memory()  # regions differ in size, so one cannot fill the holes of another
         try:
             with mixed(device, precision):
                 yield from _enlarge_region(

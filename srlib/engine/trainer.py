@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +19,9 @@ from srlib.engine.memory import reusing_memory
 from srlib.engine.recipes import Stage
 from srlib.engine.step import Trainee, TrainingStep
 from srlib.networks.base import is_built_in
+from srlib.storage import settings_of
 
-# Raise this with any change that alters what training gives: it is part of every run's key.
+# Raise this with any change that alters what training gives, a changed default included: it is part of every run's key.
 TRAINING_REVISION = 1
 CHECKPOINT_SECONDS = 30.0
 
@@ -54,7 +55,7 @@ def run_stage(
     `trainee` ends with its averaged weights. A step depends on the seed and its number alone, so on the CPU,
     with the same threads, a resumed run equals an unbroken one bit for bit.
     """
-    settings = identity | asdict(stage) | {"seed": seed, "training revision": TRAINING_REVISION}
+    settings = identity | settings_of(stage) | {"seed": seed, "training revision": TRAINING_REVISION}
     take_step = TrainingStep(trainee, stage, seed, device)
     advance: Callable[..., dict[str, torch.Tensor]] = take_step
     if gpu.is_fast(device):

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pandas as pd
@@ -25,7 +25,7 @@ from srlib.networks.base import Description
 from srlib.networks.foreign import Foreign
 from srlib.networks.layers import build, copy_of
 from srlib.networks.weights import ModelLike, as_model, save_model
-from srlib.storage import replacing
+from srlib.storage import replacing, settings_of
 
 WATCHED_CROP = 256
 
@@ -142,7 +142,7 @@ def _run_stages(
                 )
                 if not bar.n:
                     bar.bar_format = "{desc}: already done"
-            identity = identity | {f"{name} stage": asdict(stage)}  # the next stage holds only after this one
+            identity = identity | {f"{name} stage": settings_of(stage)}  # the next stage holds only after this one
             curves += [{"stage": name} | point for point in outcome.curve]
             with replacing(out / "curve.csv") as aside:
                 pd.DataFrame(curves).to_csv(aside, index=False)

@@ -15,7 +15,7 @@ from srlib.engine.metrics import SCORING_REVISION
 from srlib.engine.recipes import Stage
 from srlib.engine.trainer import TRAINING_REVISION
 from srlib.methods.flock import SEARCH_REVISION
-from srlib.storage import digest
+from srlib.storage import digest, settings_of
 
 Probe = Callable[[nn.Module, Pair], Any]
 
@@ -114,7 +114,7 @@ class Training(NetworkJob):
     @property
     def spec(self) -> dict[str, Any]:
         own = {
-            "stage": asdict(self.stage),
+            "stage": settings_of(self.stage),
             "watched": _describe_set(self.watched),
             "into": self.into and self.into.spec,
         }
