@@ -33,4 +33,4 @@ class Bicubic(nn.Module):
 
     def _widen(self, image: Tensor) -> Tensor:
         columns = torch.as_tensor(np.pad(np.arange(image.shape[-1]), 2, "symmetric"), device=image.device)
-        return (image[..., columns].unfold(-1, 5, 1) @ self.taps).flatten(-2)
+        return (image[..., columns].unfold(-1, 5, 1).contiguous() @ self.taps).flatten(-2)
