@@ -6,16 +6,28 @@ from typing import TYPE_CHECKING, Any
 from srlib.errors import SrlibError
 
 if TYPE_CHECKING:
+    from srlib.data.texture import tvat
     from srlib.engine.evaluation import evaluate
     from srlib.engine.training import train
     from srlib.engine.upscaling import upscale
+    from srlib.methods.mmsr import train_mmsr
     from srlib.methods.search import mfs
     from srlib.methods.space import Dimension
-    from srlib.methods.texture import tvat
     from srlib.networks.weights import load_model, save_model
 
 __version__ = "0.1.0"
-__all__ = ["Dimension", "SrlibError", "evaluate", "load_model", "mfs", "save_model", "train", "tvat", "upscale"]
+__all__ = [
+    "Dimension",
+    "SrlibError",
+    "evaluate",
+    "load_model",
+    "mfs",
+    "save_model",
+    "train",
+    "train_mmsr",
+    "tvat",
+    "upscale",
+]
 
 # Imported on first use, because torch takes seconds to load.
 _HOMES = {
@@ -25,7 +37,8 @@ _HOMES = {
     "Dimension": "methods.space",
     "save_model": "networks.weights",
     "train": "engine.training",
-    "tvat": "methods.texture",
+    "train_mmsr": "methods.mmsr",
+    "tvat": "data.texture",
     "upscale": "engine.upscaling",
 }
 

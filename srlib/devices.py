@@ -1,5 +1,6 @@
 """Where the work runs."""
 
+import os
 import platform
 import re
 from itertools import chain
@@ -15,6 +16,10 @@ def default_device() -> torch.device:
 
 def device_of(model: nn.Module) -> torch.device:
     return next(chain(model.parameters(), model.buffers()), torch.empty(0)).device
+
+
+def memory_bytes() -> int:
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
 
 def describe(device: torch.device) -> str:

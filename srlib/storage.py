@@ -2,9 +2,10 @@
 
 import hashlib
 import json
+import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Any
@@ -20,8 +21,14 @@ def stamp(kind: str) -> dict[str, Any]:
     return {"format": f"srlib-{kind}", "version": FORMATS[kind]}
 
 
-def check_stamp(kind: str, stored: dict[str, Any], path: Path) -> None:
-    if stored.get("format") != f"srlib-{kind}":
+class Damaged(SrlibError):
+    """A stored file that is cut short or garbled."""
+
+
+def check_stamp(kind: str, stored: object, path: Path) -> None:
+    if not (
+        isinstance(stored, dict) and stored.get("format") == f"srlib-{kind}" and type(stored.get("version")) is int
+    ):
         raise SrlibError(f"{path}: not an srlib {kind} file")
     if stored["version"] > FORMATS[kind]:
         raise SrlibError(
@@ -31,14 +38,25 @@ def check_stamp(kind: str, stored: dict[str, Any], path: Path) -> None:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a name to write to. It replaces `path` only if the block succeeds."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+    """Yield a name to write to. It replaces `path` only if the block succeeds, and once it is on the disk."""
     aside = path.with_name(f".{uuid.uuid4().hex}.part")
     try:
+        path.parent.mkdir(parents=True, exist_ok=True)
         yield aside
+        with aside.open("rb") as file:
+            os.fsync(file.fileno())  # or a machine that vanishes may keep the new name with no content
         aside.replace(path)
+    except OSError as error:
+        raise SrlibError(f"{path}: could not be written: {error.strerror or error}") from None
     finally:
-        aside.unlink(missing_ok=True)
+        with suppress(OSError):
+            aside.unlink()
+
+
+def sweep(folder: Path) -> None:
+    """Remove what a killed process left half written. The caller holds the folder's lock."""
+    for leftover in folder.glob(".*.part"):
+        leftover.unlink(missing_ok=True)
 
 
 def digest(description: object) -> str:

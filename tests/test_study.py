@@ -1,6 +1,6 @@
 import os
 import shutil
-from concurrent.futures import BrokenExecutor, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -12,9 +12,9 @@ from torch import nn
 
 import srlib
 from srlib.data.sets import ImageSet
+from srlib.engine.workers import LocalExecutor
 from srlib.networks import Bicubic
 from srlib.study import jobs, runner
-from srlib.study.executors import LocalExecutor
 from srlib.study.experiments import Arm
 from srlib.study.notebook import Study
 from srlib.study.profiles import SMOKE
@@ -188,7 +188,7 @@ def test_a_worker_that_dies_loses_only_its_own_job():
     study = new_study()
     study.measure({"": Arm(Bicubic, 0)}, lambda network, pair: os._exit(9), on=TEST)
     sound = study.measure({"": Arm(Bicubic, 0)}, lambda network, pair: {"value": 1}, on=TEST)
-    with LocalExecutor(1) as executor, pytest.raises(BrokenExecutor):
+    with LocalExecutor(1) as executor, pytest.raises(srlib.SrlibError, match="worker was killed"):
         study.run(executor)
     assert len(sound.rows()) == 2
 

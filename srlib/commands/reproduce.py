@@ -18,7 +18,7 @@ from srlib.storage import CHECKOUT
 from srlib.study.profiles import PROFILES
 
 NOTEBOOKS = CHECKOUT / "notebooks"
-USAGE = """./reproduce.sh [--profile P] [--dry-run] [-p NAME VALUE] [NOTEBOOK...]
+USAGE = """./reproduce.sh [--profile P] [--dry-run] [--slurm PARTITION] [-p NAME VALUE] [NOTEBOOK...]
        ./reproduce.sh publish [--profile P]   copy the records to results/P and show them in notebooks/
        ./reproduce.sh test [--slow]           lint, types, pytest and nbval
        ./reproduce.sh lab                     open JupyterLab"""
@@ -35,6 +35,7 @@ def main(argv: Sequence[str]) -> int:
         slow = parser.parse_args(rest).slow
         return _test(environment_with("test"), slow)
     parser.add_argument("--profile", default="quick", metavar="P", help=f"{', '.join(PROFILES)}; default quick")
+    parser.add_argument("--slurm", metavar="PARTITION", help="run the jobs on this Slurm partition")
     if command == "run":
         parser.add_argument("notebooks", nargs="*", metavar="NOTEBOOK", help="by name or number; default all")
         parser.add_argument("--dry-run", action="store_true", help="list what is still to do, and its cost")
@@ -48,6 +49,8 @@ def main(argv: Sequence[str]) -> int:
         )
     options = parser.parse_intermixed_args(rest)
     require_choice("profile", options.profile, PROFILES)
+    if options.slurm:
+        os.environ["SRLIB_SLURM"] = options.slurm
     notebooks = _choose_notebooks(getattr(options, "notebooks", []))
     parameters = _share_out(dict(getattr(options, "p", [])), notebooks)
     if (python := environment_with("notebooks")) != sys.executable:
@@ -101,7 +104,7 @@ def _test(python: str, slow: bool) -> int:
             (["ruff", "check", "."], {}),
             (["ruff", "format", "--check", "."], {}),
             (["mypy"], {}),
-            (["pytest", "tests", *([] if slow else ["-m", "not slow"])], {}),
+            (["pytest", "tests", *([] if slow else ["-m", "not slow and not slurm"])], {}),
             (
                 ["pytest", "--nbval-lax", "--nbval-current-env", "notebooks"],
                 {"SRLIB_PROFILE": "smoke", "SRLIB_OUT": out},

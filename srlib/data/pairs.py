@@ -7,6 +7,7 @@ import numpy as np
 
 from srlib.data.images import read_rgb
 from srlib.data.resize import SCALE, crop_to_scale, shrink
+from srlib.data.routing import TextureClass
 from srlib.data.sets import ImageSet
 from srlib.errors import SrlibError
 
@@ -37,3 +38,17 @@ def read_pair(images: ImageSet, name: str, least_side: int = SCALE, purpose: str
 
 def read_pairs(images: ImageSet, least_side: int = SCALE, purpose: str = "shrinking") -> Iterator[Pair]:
     return (read_pair(images, name, least_side, purpose) for name in images.files)
+
+
+def fragment_pairs(images: ImageSet, only: TextureClass, most: int = 24) -> list[Pair]:
+    """Fragments of one class, spread evenly over the set, for that class's learning curve."""
+    side, found = only.router.fragment, []
+    for pair in read_pairs(images):
+        for top, left in only.corners(pair.lr):
+            lr, hr = (
+                pixels[scale * top : scale * (top + side), scale * left : scale * (left + side)].copy()
+                for pixels, scale in ((pair.lr, 1), (pair.hr, SCALE))
+            )
+            found.append(Pair(pair.name, lr, hr))
+    only.require(len(found), "selection", least=1)
+    return found[:: -(-len(found) // most)]

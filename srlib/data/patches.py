@@ -10,20 +10,21 @@ from tqdm.auto import tqdm
 
 from srlib.data.pairs import read_pairs
 from srlib.data.resize import SCALE
+from srlib.data.routing import TextureClass
 from srlib.data.sets import ImageSet
 from srlib.errors import SrlibError
 from srlib.storage import replacing
 
 
 class Patches:
-    """Samples `size`-pixel LR patches and their HR patches from a set.
+    """Samples `size`-pixel LR patches and their HR patches from a set, or from `only` one class of its fragments.
 
     The decoded pixels lie in one file in `folder`, mapped into memory. Workers share it and the system
     pages it, so the 7 GB of DIV2K never have to fit in a process.
     """
 
-    def __init__(self, images: ImageSet, size: int, folder: Path) -> None:
-        self.size = size
+    def __init__(self, images: ImageSet, size: int, folder: Path, only: TextureClass | None = None) -> None:
+        self.size, self.only = size, only
         pixels_file, shapes_file = folder / f"{images.digest}.pixels", folder / f"{images.digest}.npy"
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / f"{images.digest}.lock"):
@@ -36,6 +37,9 @@ class Patches:
         self.pixels = torch.from_numpy(np.memmap(pixels_file, np.uint8, mode="c")).view(-1, 3)
         lengths = self.shapes.prod(axis=1) * (1 + SCALE**2)
         self.starts = lengths.cumsum() - lengths
+        if only:
+            self.corners = np.concatenate([self._corners_in(image, only) for image in range(len(self.shapes))])
+            only.require(len(self.corners), "training")
 
     def keep_on(self, device: torch.device) -> None:
         """Hold the pixels on a GPU if they take little of it, so that a batch needs no copy."""
@@ -47,9 +51,8 @@ class Patches:
 
         A flip negates a step and a transposition swaps the two, which gives all eight symmetries.
         """
-        image = rng.integers(len(self.shapes), size=batch)
+        image, top, left = self._draw_corners(rng, batch)
         height, width = self.shapes[image].T
-        top, left = rng.integers(height - self.size + 1), rng.integers(width - self.size + 1)
         flip_rows, flip_columns, transpose = rng.integers(2, size=(3, batch))
         places = []
         for scale, start in ((1, self.starts[image]), (SCALE, self.starts[image] + height * width)):
@@ -63,6 +66,18 @@ class Patches:
         """The LR and HR batches at `places`, as N×3×H×W floats in 0–1."""
         places = places.to(self.pixels.device, non_blocking=True)
         return self._cut(places[0], self.size, device), self._cut(places[1], self.size * SCALE, device)
+
+    def _draw_corners(self, rng: np.random.Generator, batch: int) -> tuple[np.ndarray, ...]:
+        if self.only:
+            image, *corner = self.corners[rng.integers(len(self.corners), size=batch)].T
+            return image, *(corner + rng.integers(self.only.router.fragment - self.size + 1, size=(2, batch)))
+        image = rng.integers(len(self.shapes), size=batch)
+        return image, *(rng.integers(side - self.size + 1) for side in self.shapes[image].T)
+
+    def _corners_in(self, image: int, only: TextureClass) -> np.ndarray:
+        """N×3: the image's number, and each fragment's top and left."""
+        lr = self.pixels[self.starts[image] :][: self.shapes[image].prod()].view(*self.shapes[image], 3)
+        return np.insert(only.corners(lr.numpy()), 0, image, axis=1)
 
     def _cut(self, places: Tensor, side: int, device: torch.device) -> Tensor:
         first, down, across = places.T[..., None, None]

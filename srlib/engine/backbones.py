@@ -1,5 +1,6 @@
 """The pretrained files behind the losses and metrics. A missing one is an error: nothing stands in for it."""
 
+from importlib.resources import files
 from pathlib import Path
 
 import torch
@@ -45,3 +46,9 @@ def pretrained_convs(name: str) -> dict[str, Tensor]:
     except (SafetensorError, RuntimeError) as error:
         raise SrlibError(f"{path} is damaged ({error}); delete it and it will be downloaded again") from None
     return {key.removeprefix(prefix): value.float() for key, value in tensors.items() if key.startswith(prefix)}
+
+
+def lpips_heads(net: str) -> dict[str, Tensor]:
+    """LPIPS v0.1's weight for each channel of five layers, from the lpips package."""
+    with (files("lpips") / f"weights/v0.1/{net}.pth").open("rb") as heads:
+        return torch.load(heads, "cpu", weights_only=True)

@@ -1,27 +1,34 @@
 """Checkpoints: all that a stage needs in order to go on, and what it must be asked for to be allowed to."""
 
+import io
 import json
 import pickle
+import zipfile
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from srlib.errors import SrlibError
-from srlib.storage import check_stamp, replacing, stamp
+from srlib.storage import Damaged, check_stamp, replacing, stamp
 
 
 def save_checkpoint(path: Path, settings: dict[str, Any], content: dict[str, Any]) -> None:
-    with replacing(path) as aside, aside.open("wb") as file:
-        torch.save(stamp("checkpoint") | {"settings": json.dumps(settings)} | content, file)
+    # Through memory, because torch reports a full disk as an error in its own zip writer.
+    torch.save(stamp("checkpoint") | {"settings": json.dumps(settings)} | content, buffer := io.BytesIO())
+    with replacing(path) as aside:
+        aside.write_bytes(buffer.getbuffer())
 
 
 def load_checkpoint(path: Path, settings: dict[str, Any] | None = None) -> dict[str, Any]:
     """With `settings`, a checkpoint made under other ones is refused, naming the difference."""
     try:
+        with zipfile.ZipFile(path) as archive:  # torch writes checksums, and never reads them
+            if archive.testzip():
+                raise zipfile.BadZipFile
         stored = torch.load(path, "cpu", weights_only=True)
-    except (RuntimeError, EOFError, OSError, pickle.UnpicklingError):
-        raise SrlibError(f"{path}: the checkpoint is damaged; delete it to train this stage again") from None
+    except (zipfile.BadZipFile, RuntimeError, EOFError, ValueError, pickle.UnpicklingError):
+        raise Damaged(f"{path}: the checkpoint is damaged; delete it to train this stage again") from None
     check_stamp("checkpoint", stored, path)
     if settings and (changes := _differences(json.loads(stored["settings"]), json.loads(json.dumps(settings)))):
         raise SrlibError(

@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from importlib.resources import files
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -15,7 +14,7 @@ import torch
 from torch import Tensor
 
 from srlib.devices import default_device
-from srlib.engine.backbones import pretrained_convs, pretrained_file
+from srlib.engine.backbones import lpips_heads, pretrained_convs, pretrained_file
 from srlib.engine.filtering import DirectFiltering
 from srlib.errors import SrlibError, require_choice
 
@@ -111,8 +110,7 @@ class _Lpips:
             model = lpips.LPIPS(net=net, pretrained=False, pnet_rand=True, verbose=False)
         convs = pretrained_convs(backbone)
         model.net.load_state_dict({key: convs[key.partition(".")[2]] for key in model.net.state_dict()}, assign=True)
-        with (files("lpips") / f"weights/v0.1/{net}.pth").open("rb") as heads:
-            model.load_state_dict(torch.load(heads, "cpu", weights_only=True), strict=False, assign=True)
+        model.load_state_dict(lpips_heads(net), strict=False, assign=True)
         self.model = model.to(default_device(), memory_format=torch.channels_last).eval()
         self.normalise = lpips.normalize_tensor
         self.kept: dict[bytes, list[Tensor]] = {}

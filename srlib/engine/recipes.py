@@ -18,7 +18,7 @@ class Loss:
     edge: float = 0.0  # γ, Eq. 7; only a network with a parallel edge module has this term
     texture: float = 0.0  # EnhanceNet's, beside its perceptual term
     relativistic: bool = True
-    features: Literal["esrgan", "srgan", "enhancenet"] = "esrgan"  # whose choice of VGG layers
+    features: Literal["esrgan", "srgan", "enhancenet", "lpips"] = "esrgan"  # whose choice of VGG layers
     pixel_norm: Norm = "mse"
     feature_norm: Norm = "mse"
     backbone: Literal["vgg19", "vgg16"] = "vgg19"
@@ -27,7 +27,9 @@ class Loss:
         for norm in (self.pixel_norm, self.feature_norm):
             require_choice("norm", norm, ("mse", "l1"))
         require_choice("backbone", self.backbone, ("vgg19", "vgg16"))
-        require_choice("kind of features", self.features, ("esrgan", "srgan", "enhancenet"))
+        require_choice("kind of features", self.features, ("esrgan", "srgan", "enhancenet", "lpips"))
+        if self.features == "lpips" and self.backbone != "vgg16":
+            raise SrlibError("LPIPS has channel weights for VGG16 only: give backbone='vgg16'")
         if self.texture and not self.perceptual:
             raise SrlibError("the texture loss needs the perceptual loss beside it")
         weights = (self.texture, self.perceptual, self.adversarial, self.pixel, self.edge)
@@ -49,10 +51,12 @@ class Stage:
     patch: int = 32  # in LR pixels
     discriminator_depth: int = 8
     discriminator_width: int = 64
+    discriminator_local: bool = False  # a logit for each place, not one an image
 
     def __post_init__(self) -> None:
         for name in ("steps", "batch", "patch"):
             require_count(name, getattr(self, name))
+        require_choice("discriminator depth", self.discriminator_depth, range(1, 9))
         if self.loss.perceptual or self.loss.adversarial:
             require_count("stage 2's patch", self.patch, 8)  # VGG halves the HR patch five times
 
@@ -94,6 +98,10 @@ class Recipe:
     def with_loss(self, **changes: Any) -> "Recipe":
         """The same change to both stages, such as `edge=0`."""
         return replace(self, pixel=self.pixel.with_loss(**changes), perceptual=self.perceptual.with_loss(**changes))
+
+    def within(self, side: int) -> "Recipe":
+        """With patches that fit in a fragment of this side."""
+        return self.sized(self.pixel.steps, self.perceptual.steps, patch=side) if self.pixel.patch > side else self
 
     def for_peer(self, name: str) -> "Recipe":
         """This recipe with that peer's own kind of loss. One with no stage 2 gets those steps in stage 1."""
@@ -140,3 +148,10 @@ FAST = Recipe(
     skip=True,
 )
 RECIPES = {"paper": PAPER, "fast": FAST}
+
+
+def recipe_of(recipe: str | Recipe) -> Recipe:
+    if isinstance(recipe, Recipe):
+        return recipe
+    require_choice("recipe", recipe, RECIPES)
+    return RECIPES[recipe]

@@ -66,9 +66,10 @@ class TrainingStep:
         if self.scaler.is_enabled():
             self.stateful["scaler"] = self.scaler
         if self.loss.perceptual:
-            self.features = _place(VGGFeatures(self.loss.backbone), device, self.layout)
+            self.features = _place(VGGFeatures(self.loss.backbone, self.loss.features == "lpips"), device, self.layout)
         if self.loss.adversarial:
-            critic = build(lambda: Discriminator(stage.discriminator_depth, stage.discriminator_width), seed)
+            shape = stage.discriminator_depth, stage.discriminator_width, stage.discriminator_local
+            critic = build(lambda: Discriminator(*shape), seed)
             self.critic = _place(critic, device, self.layout)
             self.critic_optimiser = Optimiser(critic, stage.rate)
             self.stateful |= {"critic": critic, "critic_optimiser": self.critic_optimiser}

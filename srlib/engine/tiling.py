@@ -12,6 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from srlib.data.resize import SCALE
+from srlib.data.routing import Router
+from srlib.data.tiles import Tile
 from srlib.devices import device_of
 from srlib.engine import gpu
 from srlib.engine.memory import peak_bytes, release_memory
@@ -21,7 +23,7 @@ from srlib.networks.base import is_built_in
 from srlib.networks.bicubic import Bicubic
 from srlib.networks.fast import with_fast_layers
 from srlib.networks.layers import require_scale
-from srlib.networks.tiles import Tile
+from srlib.networks.mmsr import MMSR
 
 REGION_BYTES = 1_100_000_000
 REGION_HALO = 32
@@ -45,10 +47,11 @@ def enlarge(
     device = device_of(network)
     area = _region_area(network, whole, device)
     half = torch.float32 if isinstance(network, Bicubic) else inference_precision(device)  # it rounds to 8 bits
-    todo = [(region, half) for region in reversed(whole.split(area, REGION_HALO))]
+    halo, multiple = _halo(network)
+    todo = [(region, half) for region in reversed(whole.split(area, halo))]
     while todo:
         region, precision = todo.pop()
-        outer = region.grown(REGION_HALO, whole)
+        outer = region.grown(halo, whole, multiple)
         if region != whole:
             release_memory()  # regions differ in size, so one cannot fill the holes of another
         try:
@@ -100,7 +103,17 @@ def _enlarge_region(
         report(2 * share * piece.area)
 
 
+def _halo(network: nn.Module) -> tuple[int, int]:
+    """How far a region is grown, and on to which multiple. A routed network must see the whole image's fragments."""
+    router = getattr(network, "router", None)
+    if not isinstance(router, Router):
+        return REGION_HALO, 1
+    return router.fragment + 2 * router.overlap + REGION_HALO * is_built_in(network), router.fragment
+
+
 def _region_area(network: Any, whole: Tile, device: torch.device) -> int:
+    if isinstance(network, MMSR):  # its models see a few fragments at a time, so only the output counts
+        return max(REGION_BYTES // (4 * 4 * 3 * SCALE**2), (4 * _halo(network)[0]) ** 2)
     if is_built_in(network):
         return REGION_BYTES // (4 * TRUNK_MAPS * network.config.width)
     if whole.area <= 4 * PROBE_SIDE**2:

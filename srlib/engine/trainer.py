@@ -15,6 +15,7 @@ from srlib.data.patches import Patches
 from srlib.engine import gpu
 from srlib.engine.checkpoints import load_checkpoint, save_checkpoint
 from srlib.engine.health import diagnose, watch
+from srlib.engine.interruption import Interruption
 from srlib.engine.memory import reusing_memory
 from srlib.engine.recipes import Stage
 from srlib.engine.step import Trainee, TrainingStep
@@ -53,7 +54,8 @@ def run_stage(
     """Train, or go on from `checkpoint` if it was made with the same settings and `identity`.
 
     `trainee` ends with its averaged weights. A step depends on the seed and its number alone, so on the CPU,
-    with the same threads, a resumed run equals an unbroken one bit for bit.
+    with the same threads, a resumed run equals an unbroken one bit for bit. A stop signal waits for the step's
+    end and a checkpoint.
     """
     settings = identity | settings_of(stage) | {"seed": seed, "training revision": TRAINING_REVISION}
     take_step = TrainingStep(trainee, stage, seed, device)
@@ -90,6 +92,7 @@ def run_stage(
         torch.random.fork_rng(devices=[device] if device.type == "cuda" else []),
         torch.enable_grad(),
         reusing_memory(),
+        Interruption() as interruption,
     ):
         if not curve:
             mark(0)
@@ -99,8 +102,8 @@ def run_stage(
                 sums[name] = sums.get(name, 0) + value
             done = step + 1
             report(done)
-            due = done == stage.steps or time.perf_counter() - last_saved > CHECKPOINT_SECONDS
-            if done in marks or (due and not _is_finite(take_step)):
+            due = done == stage.steps or time.perf_counter() - last_saved > CHECKPOINT_SECONDS or interruption.pending
+            if done in marks or (due and not _is_finite(take_step, sums)):
                 mark(done)
                 if not all(map(math.isfinite, curve[-1].values())):
                     return outcome({}, time.perf_counter() - started)
@@ -108,11 +111,12 @@ def run_stage(
                 progress |= {"step": done, "seconds": time.perf_counter() - started, "sums": sums}
                 save_checkpoint(checkpoint, settings, {"state": take_step.state_dict(), "progress": progress})
                 last_saved = time.perf_counter()
+                interruption.deliver()
         norms = take_step.gradient_norms(*batch(stage.steps)) if stage.loss.perceptual else {}
     trainee.load_state_dict(take_step.average.state_dict())
     trainee.eval()
     return outcome(norms, progress["seconds"])
 
 
-def _is_finite(take_step: TrainingStep) -> bool:
-    return bool(torch.nn.utils.get_total_norm(take_step.trainee.parameters()).isfinite())
+def _is_finite(take_step: TrainingStep, sums: dict[str, torch.Tensor]) -> bool:
+    return bool(torch.nn.utils.get_total_norm([*take_step.trainee.parameters(), *sums.values()]).isfinite())

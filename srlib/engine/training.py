@@ -2,6 +2,8 @@
 
 import os
 import shutil
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,22 +12,23 @@ from filelock import FileLock, Timeout
 from torch import nn
 from tqdm.auto import tqdm
 
-from srlib.data.pairs import read_pairs
+from srlib.data.pairs import Pair, fragment_pairs, read_pairs
 from srlib.data.patches import Patches
+from srlib.data.routing import TextureClass
 from srlib.data.sets import DatasetLike, ImageSet, require_disjoint
 from srlib.devices import default_device
 from srlib.engine.backbones import pretrained_file
 from srlib.engine.fingerprint import describe_network
-from srlib.engine.recipes import RECIPES, Recipe, Stage
+from srlib.engine.recipes import Recipe, Stage, recipe_of
 from srlib.engine.step import Trainee
 from srlib.engine.trainer import run_stage
-from srlib.errors import SrlibError, require_choice, require_count
+from srlib.errors import SrlibError, require_count
 from srlib.networks import PRESETS
 from srlib.networks.base import Description
 from srlib.networks.foreign import Foreign
 from srlib.networks.layers import build, copy_of
 from srlib.networks.weights import ModelLike, as_model, save_model
-from srlib.storage import replacing, settings_of
+from srlib.storage import replacing, settings_of, sweep
 
 WATCHED_CROP = 256
 
@@ -49,18 +52,19 @@ def train(
     seed: int = 0,
     recipe: str | Recipe = "fast",
     select: DatasetLike | None = None,
+    only: TextureClass | None = None,
+    decoded: Path | None = None,
 ) -> Trained:
     """Train on `data` and write `out/model.safetensors` and `out/curve.csv`. Call it again to resume.
 
     `model` is a preset's name, a description such as `MFSR(blocks=4)`, a weights file, or a module, which is
     copied and left as it was. `steps` is the pixel stage's length, by default the recipe's.
     The curve follows the images of `select`, or else a few training images. Nothing is chosen by it.
+    With `only`, both are cut down to one class of fragments. `decoded` is a folder that keeps the decoded images.
     A run that diverges or collapses raises `SrlibError`, and writes no weights for that stage.
     """
     out = Path(out).expanduser()
-    if isinstance(recipe, str):
-        require_choice("recipe", recipe, RECIPES)
-        recipe = RECIPES[recipe]
+    recipe = recipe_of(recipe).within(only.router.fragment) if only else recipe_of(recipe)
     require_count("seed", seed, 0)
     require_count("perceptual steps", perceptual_steps, 0)
     stages = {"pixel": recipe.pixel if steps is None else replace(recipe.pixel, steps=steps)}
@@ -79,13 +83,13 @@ def train(
     images = ImageSet.of(data)
     if select is not None:
         require_disjoint(training=[images], selection=[ImageSet.of(select)])
-    watched = replace(images, limit=4) if select is None else ImageSet.of(select)
+    watched = ImageSet.of(select) if select is not None else images if only else replace(images, limit=4)
     identity = {
         "network": describe_network(network),
         "image": {name: content[:12] for name, content in images.file_digests.items()},
         "crop": images.crop,
         "selection images": watched.digest,
-    }
+    } | ({"class": only.spec} if only else {})
     trainee = Trainee(network if isinstance(network, nn.Module) else build(network, seed), seed)
     if not any(parameter.requires_grad for parameter in trainee.parameters()):
         raise SrlibError(f"{type(trainee.network).__name__} has no parameters to train")
@@ -93,7 +97,12 @@ def train(
     out.mkdir(parents=True, exist_ok=True)
     try:
         with FileLock(out / ".lock", timeout=0):
-            curve = _run_stages(trainee, stages, images, watched, seed, out, identity)
+            sweep(out)
+            patches = {name: Patches(images, s.patch, decoded or out / ".decoded", only) for name, s in stages.items()}
+            cropped = replace(watched, crop=watched.crop or WATCHED_CROP)
+            pairs = fragment_pairs(watched, only) if only else list(read_pairs(cropped))
+            curve = _run_stages(trainee, stages, patches, pairs, seed, out, identity)
+            shutil.rmtree(out / ".decoded", ignore_errors=True)
     except Timeout:
         raise SrlibError(f"{out}: another process is training there") from None
     return Trained(trainee.network, out / "model.safetensors", curve)
@@ -111,45 +120,47 @@ def _refuse_to_overwrite(out: Path, stages: dict[str, Stage]) -> None:
 def _run_stages(
     trainee: Trainee,
     stages: dict[str, Stage],
-    images: ImageSet,
-    watched: ImageSet,
+    patches: dict[str, Patches],
+    watched: list[Pair],
     seed: int,
     out: Path,
     identity: dict,
 ) -> pd.DataFrame:
-    pairs = list(read_pairs(replace(watched, crop=watched.crop or WATCHED_CROP)))
     curves = []
-    try:
-        for name, stage in stages.items():
-            patches = Patches(images, stage.patch, out / ".decoded")
-            with tqdm(desc=f"{name} stage", total=stage.steps, unit="step") as bar:
-
-                def report(done: int, bar: tqdm = bar) -> None:
-                    if not bar.n:  # steps done before a resume must not count towards the speed
-                        bar.n = bar.last_print_n = bar.initial = done - 1
-                    bar.update()
-
-                outcome = run_stage(
-                    trainee,
-                    stage,
-                    patches,
-                    pairs,
-                    seed=seed,
-                    device=default_device(),
-                    checkpoint=out / f"{name}.checkpoint",
-                    identity=identity,
-                    report=report,
-                )
-                if not bar.n:
-                    bar.bar_format = "{desc}: already done"
-            identity = identity | {f"{name} stage": settings_of(stage)}  # the next stage holds only after this one
-            curves += [{"stage": name} | point for point in outcome.curve]
-            with replacing(out / "curve.csv") as aside:
-                pd.DataFrame(curves).to_csv(aside, index=False)
-            if outcome.status != "ok":
-                raise SrlibError(f"the {name} stage {outcome.status}: {outcome.reason}. See {out / 'curve.csv'}")
-            if name == "perceptual" or not (out / "model.safetensors").exists():
-                save_model(trainee.network, out / "model.safetensors")
-    finally:
-        shutil.rmtree(out / ".decoded", ignore_errors=True)
+    for name, stage in stages.items():
+        with _progress(f"{name} stage", stage.steps, patches[name].only) as report:
+            outcome = run_stage(
+                trainee,
+                stage,
+                patches[name],
+                watched,
+                seed=seed,
+                device=default_device(),
+                checkpoint=out / f"{name}.checkpoint",
+                identity=identity,
+                report=report,
+            )
+        identity = identity | {f"{name} stage": settings_of(stage)}  # the next stage holds only after this one
+        curves += [{"stage": name} | point for point in outcome.curve]
+        with replacing(out / "curve.csv") as aside:
+            pd.DataFrame(curves).to_csv(aside, index=False)
+        if outcome.status != "ok":
+            raise SrlibError(f"the {name} stage {outcome.status}: {outcome.reason}. See {out / 'curve.csv'}")
+        if name == "perceptual" or not (out / "model.safetensors").exists():
+            save_model(trainee.network, out / "model.safetensors")
     return pd.DataFrame(curves)
+
+
+@contextmanager
+def _progress(title: str, steps: int, only: TextureClass | None) -> Iterator[Callable[[int], None]]:
+    """A bar that starts at the first step, so that a refusal or a finished stage leaves none behind."""
+    with ExitStack() as stack:
+        bars: list[tqdm] = []
+
+        def report(done: int) -> None:
+            if not bars:  # `initial` keeps the steps before a resume out of the speed
+                label, line = (f"{only.router.labels[only.number]}, {title}", only.number) if only else (title, 0)
+                bars.append(stack.enter_context(tqdm(None, label, steps, unit="step", initial=done - 1, position=line)))
+            bars[0].update()
+
+        yield report

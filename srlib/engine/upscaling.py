@@ -13,11 +13,11 @@ from tqdm import tqdm
 
 from srlib.data.images import Picture, from_pil, from_unit, require_pixels, split_alpha, to_pil, to_unit
 from srlib.data.resize import SCALE
+from srlib.data.tiles import Tile
 from srlib.engine.memory import reusing_memory
 from srlib.engine.tiling import enlarge
 from srlib.errors import SrlibError
 from srlib.networks.bicubic import Bicubic
-from srlib.networks.tiles import Tile
 from srlib.networks.weights import ModelLike, as_model
 
 ALPHA_TILE = 2**16

@@ -6,8 +6,20 @@
 from srlib.networks.bicubic import Bicubic
 from srlib.networks.discriminator import Discriminator
 from srlib.networks.mfsr import MFSR
+from srlib.networks.mmsr import MMSR
 from srlib.networks.peers import EDSR, VDSR, EnhanceNet
 from srlib.networks.presets import PRESETS, count_parameters
 from srlib.networks.srgan import SRGAN
 
-__all__ = ["EDSR", "MFSR", "PRESETS", "SRGAN", "VDSR", "Bicubic", "Discriminator", "EnhanceNet", "count_parameters"]
+__all__ = [
+    "EDSR",
+    "MFSR",
+    "MMSR",
+    "PRESETS",
+    "SRGAN",
+    "VDSR",
+    "Bicubic",
+    "Discriminator",
+    "EnhanceNet",
+    "count_parameters",
+]

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from srlib.errors import SrlibError
 from srlib.networks.layers import view_with
 from srlib.networks.mfsr import MFSRNetwork
-from srlib.networks.rrdb import RESIDUAL_SCALE
+from srlib.networks.rrdb import BLOCK_GAIN
 
 
 class ElasticTrunk(nn.Module):
@@ -52,5 +52,5 @@ def inherit(shallow: Any, deep: Any) -> None:
 
 
 def _block_gain(network: nn.Module) -> float:
-    """An RRDB adds 0.2 of a near copy of its input. An early exit makes up for the blocks that it skips."""
-    return 1 + RESIDUAL_SCALE if isinstance(network, MFSRNetwork) else 1.0
+    """An early exit makes up for the gain of the blocks that it skips."""
+    return BLOCK_GAIN if isinstance(network, MFSRNetwork) else 1.0

@@ -62,7 +62,7 @@ class MFSRNetwork(Generator):
 
     def encode(self, image: Tensor) -> dict[str, Tensor]:
         shallow = self.conv1(image)
-        features = shallow + self.conv2(self.trunk(shallow))
+        features = shallow + self.conv2(self.deepen(shallow, image))
         if self.config.refine == "series":
             features = features + self.refine(features)
         if self.config.edge == "series":
@@ -73,6 +73,9 @@ class MFSRNetwork(Generator):
         if self.config.edge == "parallel":
             maps["edges"] = self.edge(image)
         return maps
+
+    def deepen(self, shallow: Tensor, image: Tensor) -> Tensor:
+        return self.trunk(shallow)
 
     def reconstruct(self, maps: dict[str, Tensor]) -> Tensor:
         return self.reconstruct_with_edges(maps)[0]

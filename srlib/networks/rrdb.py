@@ -8,6 +8,7 @@ from srlib.networks.layers import conv
 
 SLOPE = 0.2
 RESIDUAL_SCALE = 0.2
+BLOCK_GAIN = 1 + RESIDUAL_SCALE  # an RRDB adds 0.2 of a near copy of its input
 
 
 class DenseBlock(nn.Module):

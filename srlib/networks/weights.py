@@ -2,7 +2,6 @@
 
 import json
 import os
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -12,24 +11,20 @@ from torch import Tensor, nn
 
 from srlib.devices import default_device
 from srlib.errors import SrlibError
-from srlib.networks.base import is_built_in
 from srlib.networks.bicubic import Bicubic
-from srlib.networks.layers import build_blank
+from srlib.networks.blueprints import blank_for, blueprint
 from srlib.networks.presets import PRESETS
 from srlib.storage import check_stamp, replacing, stamp
 
-DESCRIPTIONS = {type(preset).__name__: type(preset) for preset in PRESETS.values()}
 ModelLike = nn.Module | str | os.PathLike[str]
 
 
-def save_model(model: nn.Module, path: str | os.PathLike[str]) -> None:
-    """Write safetensors. A built-in network loads from the file alone; any other with `into=`."""
-    header = stamp("weights") | {"class": type(model).__name__}
-    if is_built_in(model):
-        config: Any = model.config
-        header |= {"network": type(config).__name__, "config": asdict(config)}
+def save_model(model: nn.Module, path: str | os.PathLike[str], *, half: bool = False) -> None:
+    """Write safetensors, in float16 if `half`. A built-in network loads from the file alone; any other with `into=`."""
+    header = stamp("weights") | {"class": type(model).__name__} | (blueprint(model) or {})
     tensors = {name: tensor.cpu().contiguous().clone() for name, tensor in model.state_dict().items()}
-    with replacing(Path(path)) as aside:
+    tensors |= {name: tensor.half() for name, tensor in tensors.items() if half and tensor.is_floating_point()}
+    with replacing(Path(path).expanduser()) as aside:
         aside.write_bytes(safetensors.torch.save(tensors, {"srlib": json.dumps(header, default=int)}))
 
 
@@ -58,11 +53,12 @@ def _read(name_or_path: str | os.PathLike[str], into: nn.Module | None) -> nn.Mo
 
         return load_foreign(path) if into is None else _fill(into, read_tensors(path), path)
     check_stamp("weights", header, path)
+    tensors = safetensors.torch.load_file(path)
     if into is None:
         if "network" not in header:
             raise SrlibError(f"{path}: holds a {header['class']}; load it with srlib.load_model(path, into=module)")
-        into = build_blank(DESCRIPTIONS[header["network"]](**header["config"]))
-    return _fill(into, safetensors.torch.load_file(path), path)
+        into = blank_for(header, tensors, path)
+    return _fill(into, tensors, path)
 
 
 def as_model(model: ModelLike) -> nn.Module:
@@ -73,11 +69,16 @@ def as_model(model: ModelLike) -> nn.Module:
     return load_model(model)
 
 
+def is_whole(path: Path) -> bool:
+    """Whether one of our files is there and not cut short."""
+    return path.is_file() and _our_header(path) is not None
+
+
 def _our_header(path: Path) -> dict[str, Any] | None:
     try:
         with safe_open(path, "pt") as file:
             return json.loads((file.metadata() or {}).get("srlib", "null"))
-    except SafetensorError:
+    except (SafetensorError, ValueError):
         return None
 
 

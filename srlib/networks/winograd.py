@@ -15,8 +15,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from srlib.data.tiles import Tile
 from srlib.networks.rrdb import RESIDUAL_SCALE, SLOPE, DenseBlock
-from srlib.networks.tiles import Tile
 
 POINTS = (0, 1, -1, 2, -2, 1 / 2, -1 / 2, 3 / 4, -4 / 3)  # and infinity; near the unit circle, for accuracy
 PRODUCTS = len(POINTS) + 1

@@ -47,7 +47,7 @@ class Costs:
             return stage.steps * stage.batch * (SCALE * stage.patch) ** 2 * per_pixel
         if not isinstance(job, Measurement):
             return SECONDS_PER_REPEAT * self.repeats
-        per_pixel = self._per_pixel(job.subject) / 3 if isinstance(job.subject, Training) else 0.0
+        per_pixel = self._per_pixel(job.parents[0]) / 3 if job.parents else 0.0
         for metric in job.probe.metrics if isinstance(job.probe, Scores) else ():
             per_pixel += MULTIPLICATIONS.get(metric, 0) * self.seconds_per_multiplication
             per_pixel += CORE_SECONDS_PER_MEGAPIXEL.get(metric, 0) / 1e6 / (10 if self.device.type == "cuda" else 1)

@@ -1,6 +1,6 @@
 """An experiment: named arms, each over several seeds, and the tables that its records make."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -8,8 +8,10 @@ import numpy as np
 import pandas as pd
 from torch import nn
 
+from srlib.data.routing import Router, TextureClass
 from srlib.engine.recipes import Recipe
 from srlib.errors import SrlibError, require_choice
+from srlib.networks.mmsr import require_one_each
 from srlib.study.jobs import Calculation, Measurement, Training
 from srlib.study.probes import decode_picture
 from srlib.study.stores import LocalStore, PublishedStore
@@ -21,12 +23,14 @@ class Arm:
 
     `network` builds the module when called: a description such as `MFSR(17)`, or a class of your own.
     `recipe` is the profile's unless given. With `start`, a deeper arm with elastic depth, stage 1 is that arm's.
+    With `only`, it trains on one class of fragments.
     """
 
     network: Callable[[], nn.Module]
     stage: Literal[0, 1, 2] | int = 1
     recipe: Recipe | None = None
     start: "Arm | None" = None
+    only: TextureClass | None = None
 
     def __post_init__(self) -> None:
         require_choice("stage", self.stage, (0, 1, 2))
@@ -34,6 +38,17 @@ class Arm:
             raise SrlibError("an arm that starts from another takes only stage 2: give stage=2")
         if isinstance(self.network, nn.Module):
             raise SrlibError("each seed builds its own network: give the class, or a function that makes one")
+
+
+@dataclass(frozen=True)
+class RoutedArm:
+    """An MMSR: an arm for each class of `router`."""
+
+    arms: Sequence[Arm]
+    router: Router
+
+    def __post_init__(self) -> None:
+        require_one_each(len(self.arms), self.router)
 
 
 @dataclass(frozen=True)
@@ -106,8 +121,8 @@ class Experiment:
 
     def _trainings(self) -> Iterator[tuple[str, int, int, Training]]:
         for (arm, seed), job in {(arm, seed): job for arm, seed, job in self.jobs}.items():
-            for stage, training in enumerate(job.lineage, 1):
-                yield arm, seed, stage, training
+            for training in job.lineage:
+                yield arm, seed, len(training.lineage) + 1, training
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,17 @@
 """The kinds of job (a training, a measurement, a calculation): frozen specs that know their own keys."""
 
+import os
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from functools import cached_property, partial
 from typing import Any
 
 import cloudpickle
+import torch
 from torch import nn
 
 from srlib.data.pairs import Pair
+from srlib.data.routing import Router, TextureClass
 from srlib.data.sets import ImageSet
 from srlib.devices import default_device, describe
 from srlib.engine.metrics import SCORING_REVISION
@@ -51,6 +54,26 @@ class Untrained:
         return ()
 
 
+@dataclass(frozen=True, eq=False)
+class Assembled:
+    """An MMSR of trained or untrained `parts`."""
+
+    parts: "tuple[Untrained | Training, ...]"
+    router: Router
+
+    @property
+    def spec(self) -> dict[str, Any]:
+        return {"router": asdict(self.router), "parts": [part.spec for part in self.parts]}
+
+    @property
+    def origin(self) -> Untrained:
+        return self.parts[0].origin
+
+    @property
+    def sets(self) -> tuple[ImageSet, ...]:
+        return tuple(images for part in self.parts for images in part.sets)
+
+
 class Job:
     """Its key is `<spec's hash>-<data's hash>`.
 
@@ -66,9 +89,14 @@ class Job:
         return ()
 
     @property
-    def lineage(self) -> "list[Training]":
-        """The trainings that it rests on, earliest first."""
+    def parents(self) -> "list[Training]":
+        """The trainings whose weights it starts from."""
         return []
+
+    @property
+    def lineage(self) -> "list[Training]":
+        """All the trainings that it rests on, each after its own parents."""
+        return [run for parent in self.parents for run in (*parent.lineage, parent)]
 
     @cached_property
     def spec_key(self) -> str:
@@ -83,7 +111,7 @@ class Job:
 class NetworkJob(Job):
     """Work on `subject`, a network before or after some training."""
 
-    subject: "Untrained | Training"
+    subject: "Untrained | Training | Assembled"
     images: ImageSet
 
     @property
@@ -99,8 +127,9 @@ class NetworkJob(Job):
         return (*self.subject.sets, self.images)
 
     @property
-    def lineage(self) -> "list[Training]":
-        return [*self.subject.lineage, self.subject] if isinstance(self.subject, Training) else []
+    def parents(self) -> "list[Training]":
+        parts = self.subject.parts if isinstance(self.subject, Assembled) else (self.subject,)
+        return [part for part in parts if isinstance(part, Training)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,6 +139,7 @@ class Training(NetworkJob):
     stage: Stage
     watched: ImageSet
     into: Untrained | None = None
+    only: TextureClass | None = None
 
     @property
     def spec(self) -> dict[str, Any]:
@@ -117,7 +147,7 @@ class Training(NetworkJob):
             "stage": settings_of(self.stage),
             "watched": _describe_set(self.watched),
             "into": self.into and self.into.spec,
-        }
+        } | ({"only": self.only.spec} if self.only else {})
         return super().spec | own | {"training revision": TRAINING_REVISION}
 
     @property
@@ -155,7 +185,13 @@ class Calculation(Job):
 
     @cached_property
     def key(self) -> str:
-        return f"{self.spec_key}-{digest(describe(default_device()) * self.alone)}"
+        place = slurm_partition() or describe(default_device()) * (torch.cuda.device_count() or 1)
+        return f"{self.spec_key}-{digest(place * self.alone)}"
+
+
+def slurm_partition() -> str:
+    """Where jobs run: empty for this machine. `reproduce.sh --slurm` sets it."""
+    return os.environ.get("SRLIB_SLURM", "")
 
 
 def _describe_set(images: ImageSet) -> dict[str, Any]:

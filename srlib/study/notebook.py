@@ -16,8 +16,8 @@ from srlib.engine.backbones import pretrained_file
 from srlib.engine.metrics import METRICS, Scorer
 from srlib.errors import require_choice, require_count
 from srlib.study import plots, tables
-from srlib.study.executors import LocalExecutor, run_jobs, worker_count
-from srlib.study.jobs import Calculation, Measurement, Training
+from srlib.study.executors import default_executor, run_jobs
+from srlib.study.jobs import Calculation, Measurement, Training, slurm_partition
 from srlib.study.plans import Plan
 from srlib.study.probes import Scores
 from srlib.study.profiles import PROFILES, Profile, out_folder, results_folder
@@ -55,9 +55,9 @@ class Study(Plan):
     def run(self, executor: Executor | None = None) -> None:
         """Do the planned jobs that have no record yet, round after round, then say where the results come from."""
         trained_now = 0
-        with nullcontext(executor) if executor else LocalExecutor(worker_count()) as workers:
+        with nullcontext(executor) if executor or not self.compute else default_executor(self.out) as workers:
             while True:
-                if isinstance(self.store, LocalStore):
+                if workers and isinstance(self.store, LocalStore):
                     trained_now += self._do_missing(self.store, workers)
                 if not self.advance():
                     break
@@ -100,6 +100,9 @@ class Study(Plan):
         timings = [job for job in jobs if isinstance(job, Calculation) and job.alone]
         if others := [job for job in jobs if job not in timings]:
             run_jobs(others, store, workers)
+        if timings and slurm_partition():
+            with default_executor(self.out, exclusive=True) as whole_node:
+                run_jobs(timings, store, whole_node)
         for job in timings:  # here, with every core and nothing else running
             store.perform(job)
         return sum(isinstance(job, Training) for job in jobs)
@@ -107,7 +110,7 @@ class Study(Plan):
     def _check_roles(self) -> None:
         train, select = self.profile.train, self.profile.select
         if used := dict.fromkeys(images for job in self.planned for images in job.sets):
-            tests = [images for images in used if images not in (train, select, replace(select, crop=None))]
+            tests = [images for images in used if images not in (train, select, self.profile.whole_selection)]
             require_disjoint(training=[train], selection=[select], test=tests)
 
     def _provenance(self, trained_now: int) -> str:

@@ -5,23 +5,31 @@ from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
+import numpy as np
+from numpy.typing import ArrayLike
+from torch import nn
+
+from srlib.data.pairs import Pair
+from srlib.data.routing import Router, TextureClass
 from srlib.data.sets import DatasetLike, ImageSet
 from srlib.engine.fingerprint import describe_network
 from srlib.engine.metrics import METRICS
 from srlib.engine.step import has_edge_branch
 from srlib.errors import SrlibError
+from srlib.methods.mmsr import model_x_y
 from srlib.networks import MFSR, PRESETS, Bicubic
 from srlib.networks.base import Description
 from srlib.networks.layers import build
 from srlib.networks.mfsr import Wiring
-from srlib.study.experiments import Arm, Calculations, Experiment
-from srlib.study.jobs import Calculation, Job, Measurement, Probe, Snapshot, Training, Untrained
+from srlib.networks.mmsr import require_one_each
+from srlib.study.experiments import Arm, Calculations, Experiment, RoutedArm
+from srlib.study.jobs import Assembled, Calculation, Job, Measurement, Probe, Snapshot, Training, Untrained
 from srlib.study.probes import Output, Scores, describe_function, describe_probe
 from srlib.study.profiles import Profile
 from srlib.study.stores import LocalStore, PublishedStore
 from srlib.study.timing import time_networks
 
-Arms = Mapping[str, Arm]
+Arms = Mapping[str, Arm | RoutedArm]
 Sets = DatasetLike | Sequence[DatasetLike]
 Network = TypeVar("Network", bound=Description)
 PAPER_WIDTH = 64
@@ -52,6 +60,39 @@ class Plan:
 
     def mfsr(self, blocks: int, refine: Wiring = None, edge: Wiring = None) -> MFSR:
         return self.sized(MFSR(blocks, refine=refine, edge=edge))
+
+    def srgan(self, name: str, stage: int = 2, only: TextureClass | None = None, share: float = 1.0) -> Arm:
+        """MMSR's model "X-Y" at the profile's size, trained for `share` of the profile's steps."""
+        network, recipe = model_x_y(name, self.profile.recipe)
+        steps = (max(round(share * one.steps), 1) for one in (recipe.pixel, recipe.perceptual))
+        return Arm(self.sized(network), stage, recipe.sized(*steps), only=only)
+
+    def mmsr(self, names: Sequence[str], router: Router, stage: int = 2, shares: ArrayLike = 1.0) -> RoutedArm:
+        """An MMSR of models "X-Y", each trained on its own class for its share of the profile's steps."""
+        require_one_each(len(names), router)
+        parts = enumerate(zip(names, np.broadcast_to(shares, len(names)).tolist(), strict=True))
+        return RoutedArm(
+            [self.srgan(name, stage, TextureClass(router, k), share) for k, (name, share) in parts], router
+        )
+
+    def class_shares(self, router: Router) -> Callable[[], np.ndarray]:
+        """Plan a count of the training fragments. Once it has run, the result gives each class's share of them."""
+        classes = [TextureClass(replace(router, overlap=0), number) for number in range(len(router.labels))]
+
+        def count(network: nn.Module, pair: Pair) -> dict[str, int]:
+            return {str(one.number): len(one.corners(pair.lr)) for one in classes}
+
+        counts = self.measure({"": Arm(Bicubic, 0)}, count, self.profile.train, seeds=1)
+
+        def shares() -> np.ndarray:
+            totals = counts.rows()[[str(one.number) for one in classes]].sum().to_numpy()
+            return totals / totals.sum()
+
+        return shares
+
+    def router(self, **settings: Any) -> Router:
+        """The paper's router, with the profile's fragments and an overlap in proportion."""
+        return Router(**{"fragment": self.profile.fragment, "overlap": self.profile.fragment // 8} | settings)
 
     def score(self, arms: Arms, on: Sets, seeds: int | None = None) -> Experiment:
         """Plan the profile's metrics for every arm and seed."""
@@ -86,7 +127,7 @@ class Plan:
         jobs = [
             (label, seed, Measurement(subject, images, probe, description))
             for label, arm in arms.items()
-            for seed, subject in enumerate(self._subjects(arm, seeds or self.profile.seeds))
+            for seed, subject in enumerate(self._models(arm, seeds or self.profile.seeds))
             for images in sets
         ]
         self.planned += [job for _, _, job in jobs]
@@ -146,6 +187,12 @@ class Plan:
                         f"and the {self.profile.name} profile scores crops of {images.crop}"
                     )
 
+    def _models(self, arm: Arm | RoutedArm, seeds: int) -> Sequence[Untrained | Training | Assembled]:
+        if isinstance(arm, Arm):
+            return self._subjects(arm, seeds)
+        by_class = (self._subjects(part, seeds) for part in arm.arms)
+        return [Assembled(parts, arm.router) for parts in zip(*by_class, strict=True)]
+
     def _subjects(self, arm: Arm, seeds: int) -> list[Untrained | Training]:
         if arm.network is Bicubic:  # nothing to train or to seed
             return [Untrained(Bicubic, {"class": "Bicubic"}, 0)] * seeds
@@ -160,10 +207,12 @@ class Plan:
         recipe = arm.recipe or self.profile.recipe
         recipe = recipe if has_edge_loss else recipe.with_loss(edge=0.0)  # or one run would have two keys
         train, select = self.profile.train, self.profile.select
+        if arm.only:
+            recipe, select = recipe.within(arm.only.router.fragment), self.profile.whole_selection
         if arm.start:
             starts = zip(self._subjects(arm.start, seeds), origins, strict=True)
-            return [Training(start, train, recipe.perceptual, select, into=origin) for start, origin in starts]
+            return [Training(start, train, recipe.perceptual, select, origin, arm.only) for start, origin in starts]
         subjects: list[Untrained | Training] = [*origins]
         for stage in (recipe.pixel, recipe.perceptual)[: arm.stage]:
-            subjects = [Training(subject, train, stage, select) for subject in subjects]
+            subjects = [Training(subject, train, stage, select, only=arm.only) for subject in subjects]
         return subjects

@@ -1,6 +1,6 @@
 """One style, and the few plots that several notebooks share."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -8,12 +8,18 @@ import numpy as np
 import pandas as pd
 from IPython.display import display
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+from matplotlib.text import Text
 
+from srlib.data.routing import Router
 from srlib.engine.metrics import METRICS
+from srlib.storage import replacing
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+CLASS_COLOURS = tuple(COLOURS[place] for place in (0, 4, 1, 2, 3, 5, 6))  # from smooth to busy
 GREY = "#6b6b6b"
 
 
@@ -103,9 +109,25 @@ def gallery(pictures: Mapping[str, np.ndarray | None], columns: int = 6) -> Figu
 def finish(figure: Figure, scale: str, stem: Path | None) -> None:
     """Write the scale under the figure, save it if there is a `stem`, and show it."""
     figure.supxlabel(scale, x=0.995, ha="right", fontsize=7, color=GREY)
-    if stem:
-        stem.parent.mkdir(parents=True, exist_ok=True)
-        for suffix in ("png", "pdf"):
-            figure.savefig(f"{stem}.{suffix}")
+    for text in figure.findobj(Text):  # a name may hold a `$`; only the ticks of a log axis are mathematics
+        text.set_parse_math(not text.get_text() or text.get_text().startswith(r"$\mathdefault"))
+    for suffix in ("png", "pdf") if stem else ():
+        with replacing(Path(f"{stem}.{suffix}")) as aside:
+            figure.savefig(aside, format=suffix)
     display(figure)
     plt.close(figure)
+
+
+def routing_map(ax: Axes, lr: np.ndarray, router: Router, labels: Sequence[str] | None = None) -> None:
+    """A picture in grey, with each fragment tinted by its class, and a legend of each class's share."""
+    classes, side = router.classes(lr), router.fragment
+    colours = CLASS_COLOURS[: len(router.labels)]
+    ax.imshow(lr.mean(axis=2), cmap="gray", vmin=0, vmax=255, extent=(0, lr.shape[1], lr.shape[0], 0))
+    tints = to_rgba_array(colours, alpha=0.45)[classes % len(colours)]
+    ax.imshow(tints, extent=(0, side * classes.shape[1], side * classes.shape[0], 0), interpolation="nearest")
+    ax.set(xlim=(0, lr.shape[1]), ylim=(lr.shape[0], 0), xticks=[], yticks=[], frame_on=False)
+    handles = [
+        Patch(color=colour, alpha=0.7, label=f"{label}: {np.mean(classes == number):.0%}")
+        for number, (colour, label) in enumerate(zip(colours, labels or router.labels, strict=False))
+    ]
+    ax.legend(handles=handles, loc="upper center", bbox_to_anchor=(0.5, 0), fontsize=8, ncols=1)

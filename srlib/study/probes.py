@@ -17,10 +17,10 @@ from torch import nn
 
 from srlib.data.pairs import Pair
 from srlib.data.resize import SCALE
+from srlib.data.texture import vsp
 from srlib.engine.metrics import Scorer
 from srlib.engine.upscaling import upscale
 from srlib.errors import SrlibError
-from srlib.methods.texture import vsp
 from srlib.storage import digest
 
 

@@ -47,6 +47,16 @@ class Profile:
         return ceil(papers_depth / self.depth_divisor)
 
     @property
+    def whole_selection(self) -> ImageSet:
+        """The selection images uncropped, for work on fragments."""
+        return replace(self.select, crop=None)
+
+    @property
+    def perceptual_metric(self) -> str:
+        """The one that can judge a single fragment."""
+        return next((name for name in ("lpips", "lpips-vgg") if name in self.metrics), self.metrics[0])
+
+    @property
     def scale(self) -> str:
         """What every table and verdict says of where it comes from."""
         depths = f", 1/{self.depth_divisor} of each depth" if self.depth_divisor > 1 else ""
@@ -74,7 +84,7 @@ QUICK = Profile(
     base_test=_CROPS,
     search=SearchSize(4, 2, tuning_steps=2, checked=6),
     timing=(112, 128, 3),
-    fragment=8,
+    fragment=16,
     judges_quality=False,
 )
 SMOKE = replace(
@@ -91,6 +101,7 @@ SMOKE = replace(
     base_test=_TINY_CROPS,
     search=SearchSize(2, 2, literal=True, tuning_steps=1, checked=4, repeats=2),
     timing=(8, 8, 2),
+    fragment=8,
     depth_divisor=12,
 )
 CPU = Profile(

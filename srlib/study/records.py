@@ -11,8 +11,7 @@ from typing import Any
 import srlib
 from srlib.devices import default_device, describe
 from srlib.engine import gpu
-from srlib.errors import SrlibError
-from srlib.storage import CHECKOUT, check_stamp, replacing, stamp
+from srlib.storage import CHECKOUT, Damaged, check_stamp, replacing, stamp
 
 Record = dict[str, Any]
 
@@ -28,7 +27,7 @@ def read_record(path: Path) -> Record:
     try:
         record = json.loads(path.read_bytes())
     except ValueError:
-        raise SrlibError(f"{path}: the record is damaged; delete it and it will be made again") from None
+        raise Damaged(f"{path}: the record is damaged") from None
     check_stamp("record", record, path)
     return record
 

@@ -15,10 +15,11 @@ import papermill
 
 from srlib.data.sets import EMBEDDED
 from srlib.devices import default_device, describe
+from srlib.engine.workers import worker_count
 from srlib.errors import SrlibError
 from srlib.study.costs import Costs, in_words
-from srlib.study.executors import worker_count
-from srlib.study.jobs import Job, Measurement, Training
+from srlib.study.executors import default_executor
+from srlib.study.jobs import Job, Measurement, Training, slurm_partition
 from srlib.study.notebook import Study
 from srlib.study.profiles import out_folder, results_folder
 from srlib.study.stores import LocalStore
@@ -29,6 +30,8 @@ Notebooks = dict[Path, dict[str, Any]]  # each one's parameters
 
 def reproduce(notebooks: Notebooks, profile: str, dry_run: bool) -> None:
     started, out = time.monotonic(), out_folder(profile)
+    if slurm_partition() and not dry_run:
+        default_executor(out).shutdown()  # a mistyped partition fails here
     _announce({path: plan(path, profile, parameters) for path, parameters in notebooks.items()}, dry_run)
     if dry_run:
         return
@@ -123,6 +126,8 @@ def _announce(studies: dict[Path, Study], list_runs: bool) -> None:
             network = network.removeprefix("class=") + ", edge loss" * bool(job.stage.loss.edge)
             print(f"    stage {len(job.lineage) + 1}, seed {job.origin.seed}: {network} ({in_words(cost(job))})")
     print(f"\nAbout {in_words(total)} in all, not counting downloads.", flush=True)
+    if slurm_partition():
+        print(f"That is for this machine. The jobs go to the Slurm partition {slurm_partition()}.", flush=True)
 
 
 def _execute(path: Path, output: Path | None, parameters: dict[str, Any]) -> Any:

@@ -28,14 +28,29 @@ class Tile:
     def area(self) -> int:
         return self.height * self.width
 
-    def grown(self, halo: int, within: "Tile") -> "Tile":
-        """With `halo` more pixels on each side, as far as `within` reaches."""
+    def grown(self, halo: int, within: "Tile", multiple: int = 1) -> "Tile":
+        """With `halo` more pixels on each side, and on to a `multiple`, as far as `within` reaches."""
         return Tile(
-            max(self.top - halo, within.top),
-            min(self.bottom + halo, within.bottom),
-            max(self.left - halo, within.left),
-            min(self.right + halo, within.right),
+            max((self.top - halo) // multiple * multiple, within.top),
+            min(ceil((self.bottom + halo) / multiple) * multiple, within.bottom),
+            max((self.left - halo) // multiple * multiple, within.left),
+            min(ceil((self.right + halo) / multiple) * multiple, within.right),
         )
+
+    def grid(self, side: int) -> list["Tile"]:
+        """Squares of this side, row by row. The last row and column take what is left."""
+        rows, columns = (
+            [*range(self.top, self.bottom, side), self.bottom],
+            [*range(self.left, self.right, side), self.right],
+        )
+        return _between(rows, columns)
+
+    def window(self, side: int, halo: int, within: "Tile") -> "Tile":
+        """A square of `grid(side)` with its halo, moved inside `within`. All are of one size, so they make a batch."""
+        height, width = min(side + 2 * halo, within.height), min(side + 2 * halo, within.width)
+        top = min(max(self.top - halo, within.top), within.bottom - height)
+        left = min(max(self.left - halo, within.left), within.right - width)
+        return Tile(top, top + height, left, left + width)
 
     def inside(self, outer: "Tile", scale: int = 1) -> Window:
         """The slices that take this tile from an array that holds `outer`, at `scale` pixels for each of its own."""
@@ -55,4 +70,8 @@ class Tile:
         columns = 1 if self.width <= area // height else ceil(self.width / max(area // height - 2 * halo, 1))
         tops = [*range(self.top, self.bottom, height - 2 * halo * (rows > 1)), self.bottom]
         lefts = [self.left + self.width * column // columns for column in range(columns + 1)]
-        return [Tile(*vertical, *horizontal) for vertical, horizontal in product(pairwise(tops), pairwise(lefts))]
+        return _between(tops, lefts)
+
+
+def _between(rows: list[int], columns: list[int]) -> list[Tile]:
+    return [Tile(*vertical, *horizontal) for vertical, horizontal in product(pairwise(rows), pairwise(columns))]

@@ -20,17 +20,7 @@ def vsp(image: ArrayLike, scale: str = "imagenet") -> np.ndarray:
     pixels = np.asarray(image)
     if pixels.ndim != 3 or pixels.shape[2] != 3 or not pixels.size:
         raise SrlibError(f"TVAT takes an H×W×3 image, not one of shape {pixels.shape}")
-    height, width, _ = pixels.shape
-    # 8-bit pixels stay whole numbers, which float32 holds exactly, so a VSP on the threshold counts as Eq. 3 says.
-    peak = 255 if pixels.dtype == np.uint8 else 1
-    weights = (np.array(SCALES[scale]) / peak) ** 2
-    padded = np.pad(np.moveaxis(pixels if peak == 255 else to_unit(pixels), 2, 0), ((0, 0), (1, 1), (1, 1)), "edge")
-    result = np.empty((height, width))
-    rows = max(BAND_PIXELS // width, 8)
-    for top in range(0, height, rows):
-        band = padded[:, top : top + rows + 2].astype(np.float32, order="C")
-        result[top : top + rows] = np.einsum("c,chw->hw", weights, _squared_differences(band))
-    return result
+    return _vsps(pixels[None], scale)[0]
 
 
 def tvat(image: ArrayLike, threshold: float | Sequence[float] = 5, scale: str = "imagenet") -> float | np.ndarray:
@@ -46,6 +36,12 @@ def tvat(image: ArrayLike, threshold: float | Sequence[float] = 5, scale: str = 
     sums_from = np.append(values[::-1].cumsum()[::-1], 0.0)
     totals = sums_from[np.searchsorted(values, thresholds)] / values.size
     return totals if thresholds.ndim else float(totals)
+
+
+def fragment_tvats(pieces: np.ndarray, threshold: float, scale: str) -> np.ndarray:
+    """The TVAT of each of N×H×W×3 fragments, in one pass."""
+    values = _vsps(pieces, scale)
+    return values.sum(axis=(1, 2), where=values >= threshold) / values[0].size
 
 
 def classify(tvats: ArrayLike, edges: Sequence[float] = CLASS_EDGES) -> np.ndarray:
@@ -65,6 +61,21 @@ def fragments(image: np.ndarray, size: int = 32) -> np.ndarray:
     rows, columns, channels = image.shape[0] // size, image.shape[1] // size, image.shape[2]
     grid = image[: rows * size, : columns * size].reshape(rows, size, columns, size, channels)
     return grid.swapaxes(1, 2).reshape(-1, size, size, channels)
+
+
+def _vsps(images: np.ndarray, scale: str) -> np.ndarray:
+    count, height, width, _ = images.shape
+    # 8-bit pixels stay whole numbers, which float32 holds exactly, so a VSP on the threshold counts as Eq. 3 says.
+    peak = 255 if images.dtype == np.uint8 else 1
+    weights = (np.array(SCALES[scale]) / peak) ** 2
+    planes = np.moveaxis(images if peak == 255 else to_unit(images), 3, 1).reshape(-1, height, width)
+    padded = np.pad(planes, ((0, 0), (1, 1), (1, 1)), "edge")
+    result = np.empty((count, height, width))
+    rows = max(BAND_PIXELS // (count * width), 8)
+    for top in range(0, height, rows):
+        squares = _squared_differences(padded[:, top : top + rows + 2].astype(np.float32, order="C"))
+        result[:, top : top + rows] = np.einsum("c,nchw->nhw", weights, squares.reshape(count, 3, -1, width))
+    return result
 
 
 def _squared_differences(band: np.ndarray) -> np.ndarray:

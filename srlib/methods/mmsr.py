@@ -1,0 +1,84 @@
+"""MMSR's training module (Figs. 2 and 6): one network for each class of fragments, trained side by side."""
+
+import os
+import re
+import shutil
+from collections.abc import Sequence
+from concurrent.futures import Executor, wait
+from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from srlib.data.patches import Patches
+from srlib.data.routing import Router, TextureClass
+from srlib.data.sets import DatasetLike, ImageSet
+from srlib.devices import default_device
+from srlib.engine.recipes import Recipe, recipe_of
+from srlib.engine.training import Trained, train
+from srlib.engine.workers import side_by_side
+from srlib.errors import SrlibError
+from srlib.networks import MMSR, SRGAN
+from srlib.networks.base import Description
+from srlib.networks.mmsr import require_one_each
+from srlib.networks.weights import ModelLike, save_model
+
+PAPERS_MODELS = ("4-6", "2-2", "4-2")  # §3.2.2, taking the cheaper model where it names two
+X_Y = re.compile(r"(\d+)-(\d+)")
+
+
+def model_x_y(name: str, recipe: Recipe) -> tuple[SRGAN, Recipe]:
+    """An SRGAN of X blocks, and `recipe` with SRGAN's losses and Y convs in the discriminator."""
+    if not (found := X_Y.fullmatch(name)):
+        raise SrlibError(f"an MMSR model is named by its blocks and its discriminator's convs, like 4-6, not {name!r}")
+    recipe = recipe.for_peer("SRGAN")
+    second_stage = replace(recipe.perceptual, discriminator_depth=int(found[2]))
+    return SRGAN(int(found[1]), skip=recipe.skip), replace(recipe, perceptual=second_stage)
+
+
+def train_mmsr(
+    data: DatasetLike,
+    out: str | os.PathLike[str],
+    models: Sequence[ModelLike | Description] = PAPERS_MODELS,
+    router: Router | None = None,
+    *,
+    recipe: str | Recipe = "fast",
+    executor: Executor | None = None,
+    **options: Any,
+) -> Trained:
+    """Train a model for each class in `out/class-<n>/`, and write them together to `out/model.safetensors`.
+
+    A model is "X-Y", or anything that `srlib.train` takes; `options` are its too, and hold for each class. Each class
+    has its own process, and its own GPU where there are several. Call it again to resume.
+    """
+    out, router, recipe = Path(out).expanduser(), router or Router(), recipe_of(recipe)
+    require_one_each(len(models), router)
+    classes = [TextureClass(router, number) for number in range(len(models))]
+    arms = [model_x_y(m, recipe) if isinstance(m, str) and X_Y.fullmatch(m) else (m, recipe) for m in models]
+    if (out / "model.safetensors").exists() and not (out / "class-0").exists():
+        raise SrlibError(f"{out} holds another model; move it away, or choose another folder")
+    for texture in classes:  # a class that is too small fails now, not after the others have trained
+        Patches(ImageSet.of(data), min(recipe.pixel.patch, router.fragment), out / ".decoded", texture)
+    with nullcontext(executor) if executor else side_by_side(len(models)) as workers:
+        futures = [
+            workers.submit(
+                train,
+                data,
+                out / f"class-{texture.number}",
+                model,
+                recipe=own_recipe,
+                only=texture,
+                decoded=out / ".decoded",
+                **options,
+            )
+            for texture, (model, own_recipe) in zip(classes, arms, strict=True)
+        ]
+        wait(futures)  # one failed class must not stop the others
+    runs = [future.result() for future in futures]
+    shutil.rmtree(out / ".decoded", ignore_errors=True)
+    mmsr = MMSR((run.model for run in runs), router)
+    save_model(mmsr, out / "model.safetensors")
+    curve = pd.concat(run.curve.assign(**{"class": label}) for label, run in zip(router.labels, runs, strict=True))
+    return Trained(mmsr.to(default_device()).eval(), out / "model.safetensors", curve.reset_index(drop=True))

@@ -1,0 +1,51 @@
+"""A built-in network as plain data, and back. This is what lets a weights file load by itself."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor, nn
+
+from srlib.data.routing import Router
+from srlib.errors import SrlibError
+from srlib.networks.base import is_built_in
+from srlib.networks.bicubic import Bicubic
+from srlib.networks.layers import build_blank
+from srlib.networks.mmsr import MMSR
+from srlib.networks.presets import PRESETS
+from srlib.networks.routed import RoutedMFSR
+
+DESCRIPTIONS = {kind.__name__: kind for kind in (*map(type, PRESETS.values()), RoutedMFSR)}
+
+
+def blueprint(model: Any) -> dict[str, Any] | None:
+    """None for a module of the user's, or an MMSR that holds one."""
+    if type(model) is MMSR:
+        models = [blueprint(member) for member in model.models]
+        return {"network": "MMSR", "config": asdict(model.router), "models": models} if all(models) else None
+    if type(model) is Bicubic:
+        return {"network": "Bicubic"}
+    return {"network": type(model.config).__name__, "config": asdict(model.config)} if is_built_in(model) else None
+
+
+def blank_for(plan: dict[str, Any], tensors: dict[str, Tensor], path: Path) -> nn.Module:
+    """The network that a file's header describes. A header cannot claim more memory than the file's tensors have."""
+    try:
+        if _least_values(plan) > sum(tensor.numel() for tensor in tensors.values()):
+            raise ValueError("it is larger than the tensors in the file")
+        return build_blank(lambda: _build(plan))
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise SrlibError(f"{path}: its header describes no network that srlib can build ({error})") from None
+
+
+def _build(plan: dict[str, Any]) -> nn.Module:
+    if plan["network"] == "MMSR":
+        return MMSR(map(_build, plan["models"]), Router(**plan["config"]))
+    return Bicubic() if plan["network"] == "Bicubic" else DESCRIPTIONS[plan["network"]](**plan["config"])()
+
+
+def _least_values(plan: dict[str, Any]) -> int:
+    """Every block has a 3×3 conv from the network's width to itself."""
+    if plan["network"] == "MMSR":
+        return sum(map(_least_values, plan["models"]))
+    return 9 * int(plan["config"]["blocks"]) * int(plan["config"]["width"]) ** 2 if "config" in plan else 0
