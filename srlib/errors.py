@@ -1,6 +1,6 @@
 """The error for mistakes in use."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 
 class SrlibError(ValueError):
@@ -15,3 +15,7 @@ def require_choice(what: str, value: object, choices: Collection[object]) -> Non
 def require_count(what: str, value: object, least: int = 1) -> None:
     if not hasattr(value, "__index__") or value.__index__() < least:
         raise SrlibError(f"{what} must be a whole number of at least {least}, not {value!r}")
+
+
+def some_of(names: Sequence[str], most: int = 5) -> str:
+    return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)

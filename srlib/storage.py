@@ -3,14 +3,16 @@
 import hashlib
 import json
 import os
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import fields, is_dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from srlib.errors import SrlibError
+from srlib.errors import SrlibError, some_of
 
 CHECKOUT = Path(__file__).resolve().parents[1]
 FORMATS = {"weights": 1, "checkpoint": 1, "record": 1, "search": 1}
@@ -75,6 +77,43 @@ def settings_of(config: Any) -> dict[str, Any]:
     return {name: settings_of(value) if is_dataclass(value) else value for name, value in values.items()}
 
 
+def require_same(stored: dict[str, Any], asked: dict[str, Any], what: str) -> None:
+    """Refuse to resume work that was begun with other settings, naming the difference."""
+    if changes := _differences(*json.loads(json.dumps([stored, asked], default=float))):
+        raise SrlibError(
+            f"{what} with other settings ({some_of(changes, 3)}). Repeat those to resume it, or choose another place"
+        )
+
+
+def _differences(before: Any, now: Any, name: str = "") -> list[str]:
+    if isinstance(before, dict) and isinstance(now, dict):
+        return [
+            change
+            for key in before | now
+            for change in _differences(before.get(key, "absent"), now.get(key, "absent"), f"{name} {key}".strip())
+        ]
+    return [] if before == now else [f"{name} was {before}, is now {now}"]
+
+
 def file_digest(path: Path) -> str:
+    try:
+        status = path.stat()
+        return _file_digest(path, status.st_size, status.st_ctime_ns, status.st_mtime_ns)
+    except OSError as error:
+        raise SrlibError(f"{path}: {error.strerror}") from None
+
+
+@cache
+def _file_digest(path: Path, *unchanged_since: int) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def require_writable(folder: Path) -> None:
+    """Make the folder, and find out before the long work that its result could not be kept."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        cause = "it is a file" if isinstance(error, FileExistsError) else error.strerror
+        raise SrlibError(f"{folder}: cannot be written to: {cause}") from None

@@ -31,4 +31,6 @@ def latex_text(text: object) -> str:
 
 
 def markdown_text(text: object) -> str:
-    return re.sub(r"[\\`*_\[<>|$&~]", r"\\\g<0>", " ".join(str(text).split()))
+    escaped = re.sub(r"[\\`*_\[<>|$&~]", r"\\\g<0>", " ".join(str(text).split()))
+    # Jupyter looks for mathematics after the escapes are gone, but never across elements.
+    return re.sub(r"\\(.)", lambda mark: f"<span>{mark[0]}</span>" if mark[1] in "$\\" else mark[0], escaped)

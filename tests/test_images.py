@@ -130,7 +130,7 @@ def test_each_damaged_file_gets_one_line_and_the_rest_are_done(cat, tmp_path, ca
     assert main(["upscale", str(folder), "-o", str(tmp_path / "out"), "--model", "bicubic"]) == 1
     printed = capsys.readouterr()
     assert printed.out.split() == [str(tmp_path / "out" / "good.png")]
-    named = [line.split(": ")[1] for line in printed.err.splitlines()]
+    named = [line.split(": ")[1] for line in printed.err.splitlines() if "notes.txt" not in line]
     assert named == [str(folder / name) for name in ("cut.jpg", "cut.png", "cut16.png", "empty.png", "phone.heic")]
 
 

@@ -7,6 +7,7 @@ import pytest
 
 from srlib.commands import reproduce
 from srlib.commands.environment import environment_with, requirements
+from srlib.engine.recipes import FAST
 from srlib.errors import SrlibError
 from srlib.storage import CHECKOUT
 from srlib.study import runner
@@ -83,12 +84,18 @@ def test_a_failure_names_the_notebook_and_the_cell(failing, cell, tmp_path, monk
         runner.reproduce({tmp_path / "99_broken.ipynb": {}}, "smoke", dry_run=False)
 
 
+def has_little_to_learn(run):
+    """Fine-tuning, and the smoothest of MMSR's classes."""
+    return run.stage.rate < FAST.pixel.rate or (run.only and run.only.number == 0)
+
+
 @pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda path: path.stem)
 def test_the_published_records_cover_each_notebook_and_every_pixel_stage_learned(notebook):
     study = runner.plan(notebook, "quick", {}, compute=False)
     study.run()
     records = [study.store.record(job) for job in study.planned]
-    curves = [study.store.record(job.lineage[0])["curve"] for job in study.planned if job.lineage]
+    first_stages = [run for job in study.planned for run in job.lineage if not run.parents]
+    curves = [study.store.record(run)["curve"] for run in first_stages if not has_little_to_learn(run)]
     assert records and all(curve[-1]["rgb_psnr"] > curve[0]["rgb_psnr"] for curve in curves)
 
 

@@ -133,7 +133,7 @@ def test_an_interrupted_search_goes_on_and_evaluates_nothing_twice(tmp_path):
     resumed = srlib.mfs(interrupted_once, BOX, **options)
     assert len(calls) == 21
     assert resumed.points.tolist() == srlib.mfs(bowl, BOX, 5, 4, parts=UNTUNED).points.tolist()
-    with pytest.raises(srlib.SrlibError, match="other bounds"):
+    with pytest.raises(srlib.SrlibError, match="seed was 0, is now 1"):
         srlib.mfs(bowl, BOX, seed=1, **options)
 
 

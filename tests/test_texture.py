@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import srlib
-from srlib.methods import texture
+from srlib.data import texture
 
 MEAN, DEVIATION = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
 PIXELS = {"0-255": lambda p: p / 1.0, "0-1": lambda p: p / 255, "imagenet": lambda p: (p / 255 - MEAN) / DEVIATION}

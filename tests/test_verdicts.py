@@ -93,7 +93,7 @@ def test_a_table_names_its_subset_and_keeps_names_as_text():
     row = tables.to_markdown(summary, "", "").splitlines()[4]
     assert [cell.strip(" |") for cell in row.split(" | ")] == [
         "Set5 (2 of 5 images)",
-        r"\<b\>\|\$x\$",
+        r"\<b\>\|<span>\$</span>x<span>\$</span>",
         "27.100 ± 1.271",
     ]
 

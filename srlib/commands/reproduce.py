@@ -4,13 +4,16 @@ import argparse
 import ast
 import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from srlib.commands.address import set_address
 from srlib.commands.cli import guarded
 from srlib.commands.environment import environment_with
 from srlib.errors import SrlibError, require_choice
@@ -19,25 +22,31 @@ from srlib.study.profiles import PROFILES
 
 NOTEBOOKS = CHECKOUT / "notebooks"
 USAGE = """./reproduce.sh [--profile P] [--dry-run] [--slurm PARTITION] [-p NAME VALUE] [NOTEBOOK...]
-       ./reproduce.sh publish [--profile P]   copy the records to results/P and show them in notebooks/
-       ./reproduce.sh test [--slow]           lint, types, pytest and nbval
-       ./reproduce.sh lab                     open JupyterLab"""
+       ./reproduce.sh test [--slow]                         lint, types, pytest and nbval
+       ./reproduce.sh lab                                   open JupyterLab
+       ./reproduce.sh publish [--profile P] [NOTEBOOK...]   copy the records to results/P, and show them in notebooks/
+       ./reproduce.sh address URL                           point every link and Colab badge at this repository"""
 
 
 def main(argv: Sequence[str]) -> int:
-    command, rest = (argv[0], argv[1:]) if argv and argv[0] in ("test", "lab", "publish") else ("run", argv)
+    command, rest = (argv[0], argv[1:]) if argv and argv[0] in ("test", "lab", "publish", "address") else ("run", argv)
     parser = argparse.ArgumentParser("reproduce.sh", USAGE, "Train, and write every table and figure to out/P/.")
     if command == "lab":
         python = environment_with("lab")
-        os.execv(python, [python, "-m", "jupyterlab", f"--notebook-dir={CHECKOUT}", *rest])
+        os.chdir(CHECKOUT)
+        os.execv(python, [python, "-m", "jupyterlab", *rest])
+    if command == "address":
+        parser.add_argument("url", metavar="URL", help="where the repository can be cloned from")
+        print(set_address(parser.parse_args(rest).url))
+        return 0
     if command == "test":
         parser.add_argument("--slow", action="store_true", help="also the longer checks")
         slow = parser.parse_args(rest).slow
         return _test(environment_with("test"), slow)
     parser.add_argument("--profile", default="quick", metavar="P", help=f"{', '.join(PROFILES)}; default quick")
     parser.add_argument("--slurm", metavar="PARTITION", help="run the jobs on this Slurm partition")
+    parser.add_argument("notebooks", nargs="*", metavar="NOTEBOOK", help="by name or number; default all")
     if command == "run":
-        parser.add_argument("notebooks", nargs="*", metavar="NOTEBOOK", help="by name or number; default all")
         parser.add_argument("--dry-run", action="store_true", help="list what is still to do, and its cost")
         parser.add_argument(
             "-p",
@@ -51,18 +60,31 @@ def main(argv: Sequence[str]) -> int:
     require_choice("profile", options.profile, PROFILES)
     if options.slurm:
         os.environ["SRLIB_SLURM"] = options.slurm
-    notebooks = _choose_notebooks(getattr(options, "notebooks", []))
+    notebooks = _choose_notebooks(options.notebooks)
     parameters = _share_out(dict(getattr(options, "p", [])), notebooks)
     if (python := environment_with("notebooks")) != sys.executable:
         os.execv(python, [python, "-P", "-m", "srlib.commands.reproduce", *argv])
 
     from srlib.study import runner
 
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _stop)
     if command == "publish":
         runner.publish(parameters, options.profile)
     else:
         runner.reproduce(parameters, options.profile, options.dry_run)
     return 0
+
+
+def _stop(number: int, _: object) -> None:
+    """Leave without unwinding papermill's event loop, which would print a traceback."""
+    import psutil
+
+    for kernel in psutil.Process().children():
+        kernel.send_signal(signal.SIGINT)  # it stops its workers or cancels its Slurm jobs, and ends when we do
+    print("\nreproduce.sh: interrupted; the same command goes on from what was saved", file=sys.stderr, flush=True)
+    time.sleep(1)
+    os._exit(128 + number)
 
 
 def _choose_notebooks(names: Sequence[str]) -> list[Path]:

@@ -6,7 +6,7 @@ from itertools import chain, count
 from pathlib import Path
 
 from srlib.data.images import is_our_output
-from srlib.data.sets import list_images
+from srlib.data.sets import list_images, mention_other_files
 
 
 def plan_outputs(inputs: Sequence[Path], out: Path) -> tuple[dict[Path, Path], list[str]]:
@@ -19,6 +19,7 @@ def plan_outputs(inputs: Sequence[Path], out: Path) -> tuple[dict[Path, Path], l
     problems = []
     for source in inputs:
         if source.is_dir():
+            mention_other_files(source)
             paths = list(list_images(source).values())
             paths = [path for path in paths if not (out.resolve() in path.resolve().parents and is_our_output(path))]
             stems |= {path: path.relative_to(source).with_suffix("") for path in paths}

@@ -2,7 +2,10 @@
 
 import os
 import shutil
+import tarfile
 import tempfile
+import zipfile
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,7 +26,8 @@ class Download:
 
         name = self.url.rpartition("/")[2]
         downloader = pooch.HTTPDownloader(progressbar=True, timeout=30)
-        return Path(pooch.retrieve(self.url, self.checksum, name, folder, downloader=downloader))
+        pooch.get_logger().setLevel("WARNING")
+        return _unless_a_web_page(Path(pooch.retrieve(self.url, self.checksum, name, folder, downloader=downloader)))
 
 
 @dataclass(frozen=True)
@@ -39,15 +43,26 @@ class HubFile:
         return f"https://huggingface.co/{self.repository}/resolve/main/{self.name}"
 
     def fetch(self) -> Path:
-        from huggingface_hub import hf_hub_download, try_to_load_from_cache
+        from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
 
         if isinstance(cached := try_to_load_from_cache(self.repository, self.name), str):
             return Path(cached)
-        path = Path(hf_hub_download(self.repository, self.name))
+        get_hf_file_metadata(hf_hub_url(self.repository, self.name))  # fails at once, where the download would retry
+        path = _unless_a_web_page(Path(hf_hub_download(self.repository, self.name)))
         if self.sha256 and file_digest(path) != self.sha256:
             path.resolve().unlink()
             raise ValueError("its checksum is wrong")
         return path
+
+
+def _unless_a_web_page(path: Path) -> Path:
+    """A captive portal answers every address with its own page."""
+    with path.open("rb") as file:
+        is_page = file.read(512).lstrip().lower().startswith((b"<!doctype", b"<html"))
+    if is_page:
+        path.resolve().unlink()
+        raise ValueError("a web page came in its place")
+    return path
 
 
 def data_folders() -> list[Path]:
@@ -75,12 +90,11 @@ def find_or_unpack(relative: str, archive: Download) -> Path:
         with FileLock(root / ".download.lock"):
             if not (root / relative).exists():
                 packed = archive.fetch(root)
-                with tempfile.TemporaryDirectory(dir=root, prefix=".unpacking-") as aside:
-                    options = {} if packed.suffix == ".zip" else {"filter": "data"}  # nothing outside `aside`
-                    shutil.unpack_archive(packed, aside, **options)  # type: ignore[arg-type]
-                    if not (Path(aside) / relative).is_dir():
-                        raise ValueError(f"the archive holds no {relative}")
-                    _adopt(Path(aside), root)
+                try:
+                    _unpack(packed, relative, root)
+                except (shutil.ReadError, tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError):
+                    packed.unlink()  # or, with no checksum to fail, it would be taken for the download next time
+                    raise
                 packed.unlink()
         return root / relative
 
@@ -104,6 +118,17 @@ def _download_folder() -> Path:
             folder.mkdir(parents=True, exist_ok=True)
             return folder
     raise PermissionError("no data folder can be written to")
+
+
+def _unpack(packed: Path, relative: str, root: Path) -> None:
+    for leftover in root.glob(".unpacking-*"):
+        shutil.rmtree(leftover)
+    with tempfile.TemporaryDirectory(dir=root, prefix=".unpacking-") as aside:
+        options = {} if packed.suffix == ".zip" else {"filter": "data"}  # nothing outside `aside`
+        shutil.unpack_archive(packed, aside, **options)  # type: ignore[arg-type]
+        if not (Path(aside) / relative).is_dir():
+            raise shutil.ReadError(f"the archive holds no {relative}")
+        _adopt(Path(aside), root)
 
 
 def _adopt(unpacked: Path, root: Path) -> None:

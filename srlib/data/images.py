@@ -1,7 +1,10 @@
 """The one image reader and writer. Pillow does the work, and imagecodecs what needs 16 bits of colour."""
 
 import io
+import threading
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,10 +15,12 @@ from PIL import ExifTags, Image, ImageCms, ImageOps, PngImagePlugin, Unidentifie
 from srlib.errors import SrlibError
 from srlib.storage import replacing
 
+PIXEL_LIMIT = 300_000_000
 PNG_HEADER_BYTES = 33  # the signature and the IHDR chunk
 PNG_BIT_DEPTH_AT = 24
 SIGNATURE = b"Software\0srlib"
 FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "TIFF", "GIF", "AVIF")
+_PILLOWS_LIMIT = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -29,22 +34,28 @@ class Picture:
 def read_image(path: Path) -> Picture:
     """Read a file by its content, whatever its name. A damaged file is an error, never a partial picture."""
     try:
-        content = path.read_bytes()
-        if not content:
+        if not path.stat().st_size:
             raise ValueError("the file is empty")
-        with Image.open(io.BytesIO(content), formats=_readable_formats()) as image:
-            if getattr(image, "n_frames", 1) > 1 and image.format != "MPO":  # MPO: a JPEG with a preview
+        with _without_pillows_limit(), Image.open(path, formats=_readable_formats()) as image:
+            if image.width * image.height > PIXEL_LIMIT:  # only the header has been read
+                raise ValueError(f"{image.width}×{image.height} pixels is over the limit of {PIXEL_LIMIT:,}")
+            if getattr(image, "is_animated", False) and image.format != "MPO":  # MPO: a JPEG with a preview
                 raise ValueError("it holds several frames; save the one that you want by itself")
-            return _read_deep(image, content) if _is_deep(image, content) else from_pil(image)
+            return _read_deep(image, path.read_bytes()) if _is_deep(image, path) else from_pil(image)
     except UnidentifiedImageError:
         raise SrlibError(f"{path}: not an image in any of {', '.join(FORMATS)}") from None
-    except (OSError, ValueError, SyntaxError, RuntimeError, Image.DecompressionBombError) as error:
+    except MemoryError:
+        raise SrlibError(f"{path}: there is too little memory to read it") from None
+    except (OSError, ValueError, SyntaxError, RuntimeError, EOFError, ImageCms.PyCMSError) as error:
         raise SrlibError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
 
 
 def read_rgb(path: Path) -> np.ndarray:
+    return as_rgb(read_image(path).pixels)
+
+
+def as_rgb(pixels: np.ndarray) -> np.ndarray:
     """H×W×3 uint8, for training and scoring. Grey is replicated, and transparency lies on white."""
-    pixels = read_image(path).pixels
     if pixels.dtype == np.uint8 and pixels.shape[2] == 3:
         return pixels
     colour, alpha = split_alpha(to_unit(pixels))
@@ -61,7 +72,7 @@ def write_png(path: Path, picture: Picture) -> None:
         PngImagePlugin.putchunk(file, b"tEXt", SIGNATURE)
         if picture.colour_profile:
             PngImagePlugin.putchunk(file, b"iCCP", b"ICC profile\0\0" + zlib.compress(picture.colour_profile))
-        file.write(content[PNG_HEADER_BYTES:])
+        file.write(memoryview(content)[PNG_HEADER_BYTES:])
 
 
 def is_our_output(path: Path) -> bool:
@@ -124,11 +135,23 @@ def _readable_formats() -> list[str]:
     return [name for name in FORMATS if name in Image.OPEN]
 
 
-def _is_deep(image: Image.Image, content: bytes) -> bool:
+@contextmanager
+def _without_pillows_limit() -> Iterator[None]:
+    """Pillow refuses a 200-megapixel phone's photograph, and has only this global to say otherwise."""
+    with _PILLOWS_LIMIT:
+        before, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+        try:
+            yield
+        finally:
+            Image.MAX_IMAGE_PIXELS = before
+
+
+def _is_deep(image: Image.Image, path: Path) -> bool:
     """Whether the file has 16-bit pixels, which Pillow would cut down or misread."""
     if image.format == "TIFF" and image.mode in ("RGB", "RGBA", "I;16", "I;16B"):
         return np.max(image.getexif().get(ExifTags.Base.BitsPerSample, 8)) == 16
-    return image.format == "PNG" and content[PNG_BIT_DEPTH_AT] == 16
+    with path.open("rb") as file:
+        return image.format == "PNG" and file.read(PNG_HEADER_BYTES)[PNG_BIT_DEPTH_AT] == 16
 
 
 def _read_deep(image: Image.Image, content: bytes) -> Picture:

@@ -21,8 +21,8 @@ class Pair:
     hr: np.ndarray
 
 
-def read_pair(images: ImageSet, name: str, least_side: int = SCALE, purpose: str = "shrinking") -> Pair:
-    """One image of a set. If it is under `least_side` pixels a side, the error says that `purpose` needs them."""
+def read_reference(images: ImageSet, name: str, least_side: int = SCALE, purpose: str = "shrinking") -> np.ndarray:
+    """One HR image. If it is under `least_side` pixels a side, the error says that `purpose` needs them."""
     hr = read_rgb(images.files[name])
     if images.crop:
         top, left = (max(side - images.crop, 0) // 2 for side in hr.shape[:2])
@@ -32,12 +32,24 @@ def read_pair(images: ImageSet, name: str, least_side: int = SCALE, purpose: str
         raise SrlibError(
             f"{images.files[name]}: {width}×{height} pixels, but {purpose} needs at least {least_side}×{least_side}"
         )
-    hr = np.ascontiguousarray(crop_to_scale(hr))
+    return np.ascontiguousarray(crop_to_scale(hr))
+
+
+def read_pair(images: ImageSet, name: str, least_side: int = SCALE, purpose: str = "shrinking") -> Pair:
+    hr = read_reference(images, name, least_side, purpose)
     return Pair(name, shrink(hr), hr)
 
 
 def read_pairs(images: ImageSet, least_side: int = SCALE, purpose: str = "shrinking") -> Iterator[Pair]:
-    return (read_pair(images, name, least_side, purpose) for name in images.files)
+    """Every image. If any cannot be used, this ends in one error, with a line for each of them."""
+    problems = []
+    for name in images.files:
+        try:
+            yield read_pair(images, name, least_side, purpose)
+        except SrlibError as error:
+            problems.append(str(error))
+    if problems:
+        raise SrlibError("\n".join(problems))
 
 
 def fragment_pairs(images: ImageSet, only: TextureClass, most: int = 24) -> list[Pair]:

@@ -13,7 +13,7 @@ from srlib.data.resize import SCALE
 from srlib.data.routing import TextureClass
 from srlib.data.sets import ImageSet
 from srlib.errors import SrlibError
-from srlib.storage import replacing
+from srlib.storage import replacing, sweep
 
 
 class Patches:
@@ -25,15 +25,15 @@ class Patches:
 
     def __init__(self, images: ImageSet, size: int, folder: Path, only: TextureClass | None = None) -> None:
         self.size, self.only = size, only
-        pixels_file, shapes_file = folder / f"{images.digest}.pixels", folder / f"{images.digest}.npy"
-        folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder / f"{images.digest}.lock"):
-            if not (pixels_file.exists() and shapes_file.exists()):
+        folder = folder / images.digest
+        pixels_file, shapes_file = folder / "pixels", folder / "shapes.npy"
+        with FileLock(folder.with_suffix(".lock")):
+            if not _is_packed(pixels_file, shapes_file):
+                sweep(folder)
                 _pack(images, size, pixels_file, shapes_file)
         self.shapes = np.load(shapes_file)  # each LR image's height and width
-        for path, shape in zip(images.files.values(), self.shapes, strict=True):
-            if shape.min() < size:
-                raise SrlibError(f"{path}: training needs at least {size * SCALE}×{size * SCALE} pixels")
+        if small := [path for path, shape in zip(images.files.values(), self.shapes, strict=True) if min(shape) < size]:
+            raise SrlibError("\n".join(f"{path}: training needs {size * SCALE} pixels a side" for path in small))
         self.pixels = torch.from_numpy(np.memmap(pixels_file, np.uint8, mode="c")).view(-1, 3)
         lengths = self.shapes.prod(axis=1) * (1 + SCALE**2)
         self.starts = lengths.cumsum() - lengths
@@ -86,6 +86,13 @@ class Patches:
         return patches.to(device, non_blocking=True).permute(0, 3, 1, 2) / 255
 
 
+def _is_packed(pixels_file: Path, shapes_file: Path) -> bool:
+    try:
+        return pixels_file.stat().st_size == 3 * (1 + SCALE**2) * np.load(shapes_file).prod(axis=1).sum()
+    except (OSError, ValueError, EOFError):
+        return False
+
+
 def _pack(images: ImageSet, size: int, pixels_file: Path, shapes_file: Path) -> None:
     shapes = []
     pairs = read_pairs(images, size * SCALE, "training")
@@ -94,5 +101,6 @@ def _pack(images: ImageSet, size: int, pixels_file: Path, shapes_file: Path) -> 
             file.write(pair.lr.data)
             file.write(pair.hr.data)
             shapes.append(pair.lr.shape[:2])
+        images.require_unchanged()
     with replacing(shapes_file) as aside, aside.open("wb") as file:
         np.save(file, np.array(shapes, np.int64))

@@ -1,14 +1,15 @@
 """Sets of images: the embedded photographs, the benchmarks by name, and any folder."""
 
 import os
-from dataclasses import dataclass
-from functools import cached_property
+import sys
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from importlib.util import find_spec
 from itertools import combinations
 from pathlib import Path
 
 from srlib.data.downloads import Download, find, find_or_unpack
-from srlib.errors import SrlibError
+from srlib.errors import SrlibError, some_of
 from srlib.storage import digest, file_digest
 
 IMAGE_SUFFIXES = frozenset(
@@ -75,7 +76,7 @@ class ImageSet:
     def of(cls, dataset: "str | os.PathLike[str] | ImageSet") -> "ImageSet":
         """A string is a set's name (in any case) or a folder. A `Path` is always a folder."""
         if isinstance(dataset, ImageSet):
-            return dataset
+            return replace(dataset)  # which looks at the files anew
         names = {name.lower(): name for name in (*PUBLISHED, *EMBEDDED)} | {"b100": "BSD100"}
         if isinstance(dataset, str) and dataset.lower() in names:
             if Path(dataset).is_dir():
@@ -114,6 +115,11 @@ class ImageSet:
         """Changes when an image is added, removed, renamed or edited."""
         return digest([list(self.file_digests.items()), self.crop])
 
+    def require_unchanged(self) -> None:
+        """Work that is stored under this set's digest must have read these very files."""
+        if replace(self).digest != self.digest:
+            raise SrlibError(f"{self.source}: the images changed while they were in use; run again")
+
     def _all_files(self) -> dict[str, Path]:
         if self.source in EMBEDDED:
             return {Path(name).stem: _embedded_folder() / name for name in EMBEDDED[self.source]}
@@ -121,24 +127,44 @@ class ImageSet:
             return list_images(find_or_unpack(published.folder, published.archive))
         if not Path(self.source).is_dir():
             raise SrlibError(f"{self.source}: no such folder, and not one of {', '.join((*PUBLISHED, *EMBEDDED))}")
+        mention_other_files(Path(self.source))
         return list_images(Path(self.source))
 
 
 DatasetLike = str | os.PathLike[str] | ImageSet
 
 
-def list_images(folder: Path) -> dict[str, Path]:
-    """The images under `folder`, by name. Files that differ only in suffix keep it in their names."""
+def list_files(folder: Path) -> list[Path]:
+    """All but the hidden files under `folder`. A subfolder that cannot be read is an error."""
+
+    def refuse(error: OSError) -> None:
+        raise SrlibError(f"{error.filename}: {error.strerror}")
+
     visited: set[Path] = set()
     paths: list[Path] = []
-    for parent, subfolders, names in os.walk(folder, followlinks=True):
+    for parent, subfolders, names in os.walk(folder, onerror=refuse, followlinks=True):
         visited.add(Path(parent).resolve())
         subfolders[:] = [s for s in subfolders if s[0] != "." and Path(parent, s).resolve() not in visited]
-        paths += [Path(parent, n) for n in names if n[0] != "." and Path(n).suffix.lower() in IMAGE_SUFFIXES]
+        paths += [Path(parent, n) for n in names if n[0] != "."]
+    return sorted(paths, key=Path.as_posix)
+
+
+def is_named_as_image(path: Path) -> bool:
+    return path.suffix.lower() in IMAGE_SUFFIXES
+
+
+def list_images(folder: Path) -> dict[str, Path]:
+    """The images under `folder`, by name. Files that differ only in suffix keep it in their names."""
     by_stem: dict[str, list[Path]] = {}
-    for path in sorted(paths, key=Path.as_posix):
+    for path in filter(is_named_as_image, list_files(folder)):
         by_stem.setdefault(path.relative_to(folder).with_suffix("").as_posix(), []).append(path)
     return {stem + path.suffix * (len(same) > 1): path for stem, same in by_stem.items() for path in same}
+
+
+@cache  # once is enough
+def mention_other_files(folder: Path) -> None:
+    if others := [path.name for path in list_files(folder) if not is_named_as_image(path)]:
+        print(f"srlib: {folder}: passing over what is not named as an image: {some_of(others)}", file=sys.stderr)
 
 
 def require_disjoint(**roles: list[ImageSet]) -> None:

@@ -1,10 +1,11 @@
 """The pretrained files behind the losses and metrics. A missing one is an error: nothing stands in for it."""
 
+from functools import cache, partial
 from importlib.resources import files
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError, safe_open
+from safetensors import safe_open
 from torch import Tensor
 
 from srlib.data.downloads import Download, HubFile, find_or_fetch
@@ -31,21 +32,32 @@ FILES: dict[str, tuple[tuple[str, ...], Download | HubFile]] = {
 
 
 def pretrained_file(name: str) -> Path:
-    return find_or_fetch(*FILES[name])
+    """Found or fetched, and known to be readable."""
+    path = find_or_fetch(*FILES[name])
+    _require_readable(path, path.stat().st_size)
+    return path
 
 
 def pretrained_convs(name: str) -> dict[str, Tensor]:
     """A torchvision network's `features`, keyed "N.weight" and "N.bias". The classifier is never read."""
     path, prefix = pretrained_file(name), "features."
-    try:
-        if path.suffix == ".pth":
-            tensors = torch.load(path, "cpu", weights_only=True)
-        else:
-            with safe_open(path, "pt") as file:
-                tensors = {key: file.get_tensor(key) for key in list(file.keys()) if key.startswith(prefix)}
-    except (SafetensorError, RuntimeError) as error:
-        raise SrlibError(f"{path} is damaged ({error}); delete it and it will be downloaded again") from None
+    if path.suffix == ".pth":
+        tensors = torch.load(path, "cpu", weights_only=True)
+    else:
+        with safe_open(path, "pt") as file:
+            tensors = {key: file.get_tensor(key) for key in list(file.keys()) if key.startswith(prefix)}
     return {key.removeprefix(prefix): value.float() for key, value in tensors.items() if key.startswith(prefix)}
+
+
+@cache
+def _require_readable(path: Path, size: int) -> None:
+    from scipy.io import loadmat
+
+    readers = {".mat": loadmat, ".pth": partial(torch.load, map_location="meta", weights_only=True)}
+    try:
+        readers.get(path.suffix, partial(safe_open, framework="pt"))(path)
+    except Exception:  # the three readers share no kind of error
+        raise SrlibError(f"{path.resolve()} is damaged; delete it and it will be downloaded again") from None
 
 
 def lpips_heads(net: str) -> dict[str, Tensor]:

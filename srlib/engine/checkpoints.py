@@ -9,8 +9,7 @@ from typing import Any
 
 import torch
 
-from srlib.errors import SrlibError
-from srlib.storage import Damaged, check_stamp, replacing, stamp
+from srlib.storage import Damaged, check_stamp, replacing, require_same, stamp
 
 
 def save_checkpoint(path: Path, settings: dict[str, Any], content: dict[str, Any]) -> None:
@@ -30,19 +29,6 @@ def load_checkpoint(path: Path, settings: dict[str, Any] | None = None) -> dict[
     except (zipfile.BadZipFile, RuntimeError, EOFError, ValueError, pickle.UnpicklingError):
         raise Damaged(f"{path}: the checkpoint is damaged; delete it to train this stage again") from None
     check_stamp("checkpoint", stored, path)
-    if settings and (changes := _differences(json.loads(stored["settings"]), json.loads(json.dumps(settings)))):
-        raise SrlibError(
-            f"{path.parent} holds a run with other settings ({'; '.join(changes[:3])}). "
-            "Repeat those to resume it, or choose another folder"
-        )
+    if settings:
+        require_same(json.loads(stored["settings"]), settings, f"{path.parent} holds a run")
     return stored
-
-
-def _differences(before: Any, now: Any, name: str = "") -> list[str]:
-    if isinstance(before, dict) and isinstance(now, dict):
-        return [
-            change
-            for key in before | now
-            for change in _differences(before.get(key, "absent"), now.get(key, "absent"), f"{name} {key}".strip())
-        ]
-    return [] if before == now else [f"{name} was {before}, is now {now}"]

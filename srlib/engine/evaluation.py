@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,12 +11,12 @@ import pandas as pd
 from tqdm.auto import tqdm
 
 from srlib.data.images import read_rgb
-from srlib.data.pairs import Pair, read_pair
-from srlib.data.resize import crop_to_scale
+from srlib.data.pairs import read_reference
+from srlib.data.resize import crop_to_scale, shrink
 from srlib.data.sets import DatasetLike, ImageSet
 from srlib.engine.metrics import Scorer
 from srlib.engine.upscaling import upscale
-from srlib.errors import SrlibError
+from srlib.errors import SrlibError, some_of
 from srlib.networks.weights import ModelLike, as_model
 
 
@@ -38,25 +39,29 @@ def evaluate(
 
     Give `model=None` and `outputs`, a folder, to score images that some other program made. An output has its
     reference's name, with or without a tag after it (`baboon_ESRGAN.png`, `babyx4.png`).
-    A mean over fewer images would mislead, so an image that cannot be scored ends in `Incomplete`.
+    A mean over fewer images would mislead, so an image that cannot be scored is named before the scoring starts,
+    and the call ends in `Incomplete`.
     """
     if (model is None) == (outputs is None):
         raise SrlibError("give either a model or a folder of outputs")
     network = None if model is None else as_model(model)
     scorer, images = Scorer(metrics), ImageSet.of(dataset)
     output_files = {} if outputs is None else _match_outputs(images, ImageSet.of(Path(outputs)))
-    rows, problems = [], []
-    for name in tqdm(images.files, images.name, leave=False, delay=2, unit="image"):
+    sound, problems = [], []
+    for name in tqdm(images.files, "checking", leave=False, unit="image", disable=None):
         try:
-            pair = read_pair(images, name, scorer.least_side, scorer.neediest)
-            sr = _read_output(output_files[name], pair) if network is None else None
+            hr = read_reference(images, name, scorer.least_side, scorer.neediest)
+            if network is None:
+                _read_output(output_files[name], hr)
+            sound.append(name)
         except SrlibError as error:
             problems.append(str(error))
-            continue
-        if network is not None:
-            sr = upscale(pair.lr, network, quiet=True)
-        assert sr is not None
-        rows.append({"image": name} | scorer(sr, pair.hr))
+            tqdm.write(f"srlib: {error}", file=sys.stderr)
+    rows = []
+    for name in tqdm(sound, images.name, leave=False, delay=2, unit="image"):
+        hr = read_reference(images, name)
+        sr = _read_output(output_files[name], hr) if network is None else upscale(shrink(hr), network, quiet=True)
+        rows.append({"image": name} | scorer(sr, hr))
     scores = pd.DataFrame(rows, columns=["image", *scorer.names])
     if problems:
         raise Incomplete(problems, scores)
@@ -71,19 +76,19 @@ def _match_outputs(references: ImageSet, outputs: ImageSet) -> dict[str, Path]:
         if owner := next((name[:end] for end in ends if name[:end] in found), None):
             found[owner].append(path)
     if missing := [name for name, paths in found.items() if not paths]:
-        more = f" and {len(missing) - 5} more" * (len(missing) > 5)
-        raise SrlibError(f"{outputs.source}: no output for {', '.join(missing[:5])}{more}")
+        raise SrlibError(f"{outputs.source}: no output for {some_of(missing)}")
     for name, paths in found.items():
         if len(paths) > 1:
             raise SrlibError(f"{outputs.source}: both {paths[0].name} and {paths[1].name} could be {name}'s output")
+    if spare := [path.name for path in sorted({*outputs.files.values()} - {paths[0] for paths in found.values()})]:
+        print(f"srlib: {outputs.source}: no reference for {some_of(spare)}", file=sys.stderr)
     return {name: paths[0] for name, paths in found.items()}
 
 
-def _read_output(path: Path, pair: Pair) -> np.ndarray:
+def _read_output(path: Path, hr: np.ndarray) -> np.ndarray:
     output = crop_to_scale(whole := read_rgb(path))
-    if output.shape != pair.hr.shape:
+    if output.shape != hr.shape:
         raise SrlibError(
-            f"{path}: {whole.shape[1]}×{whole.shape[0]} pixels, "
-            f"but its reference is {pair.hr.shape[1]}×{pair.hr.shape[0]}"
+            f"{path}: {whole.shape[1]}×{whole.shape[0]} pixels, but its reference is {hr.shape[1]}×{hr.shape[0]}"
         )
     return output

@@ -17,19 +17,21 @@ DIVERGENCE_DB = 6.0  # a sound perceptual stage gives up 1 to 4 dB
 
 
 def watch(network: nn.Module, pairs: list[Pair]) -> dict[str, float]:
-    """The mean RGB PSNR, and the colour error: the RMS error of block means, in 8-bit levels."""
-    scores = []
+    """The RGB PSNR, and the colour error: the RMS error of block means, in 8-bit levels.
+
+    Errors are pooled before the logarithm, or one flat fragment would decide the curve.
+    """
+    squares = []
     for pair in pairs:
         try:
             sr = upscale(pair.lr, network, quiet=True)
         except NotFinite:
             return {"rgb_psnr": math.nan, "colour_error": math.nan}
         error = torch.from_numpy(sr.astype(np.float32) - pair.hr).permute(2, 0, 1)
-        blocks = F.avg_pool2d(error, COLOUR_BLOCK, ceil_mode=True)
-        mse = max(float(error.square().mean()), 1 / 12)  # no finer than 8-bit rounding: a flat image stays finite
-        scores.append((10 * math.log10(255**2 / mse), float(blocks.square().mean().sqrt())))
-    psnr, colour_error = np.mean(scores, axis=0).tolist()
-    return {"rgb_psnr": psnr, "colour_error": colour_error}
+        squares.append([float(e.square().mean()) for e in (error, F.avg_pool2d(error, COLOUR_BLOCK, ceil_mode=True))])
+    of_pixels, of_blocks = np.mean(squares, axis=0).tolist()
+    # No finer than 8-bit rounding, so that a flat image stays finite.
+    return {"rgb_psnr": 10 * math.log10(255**2 / max(of_pixels, 1 / 12)), "colour_error": math.sqrt(of_blocks)}
 
 
 def diagnose(first: dict[str, float], last: dict[str, float]) -> tuple[str, str]:

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from srlib.engine.backbones import lpips_heads, pretrained_convs
+from srlib.engine.backbones import pretrained_convs
 from srlib.engine.recipes import Loss
 from srlib.networks.layers import conv
 
@@ -15,7 +15,6 @@ NORMS = {"mse": F.mse_loss, "l1": F.l1_loss}
 VGG_CONVS_PER_SCALE = {"vgg16": (2, 2, 3, 3, 3), "vgg19": (2, 2, 4, 4, 4)}
 # The layers that each kind of perceptual loss compares, with their weights. "conv5" is the last conv of scale 5.
 FEATURE_LAYERS = {"esrgan": {"conv5": 1.0}, "srgan": {"relu5": 1.0}, "enhancenet": {"pool2": 0.2, "pool5": 0.02}}
-LPIPS_LAYERS = ("relu1", "relu2", "relu3", "relu4", "relu5")
 TEXTURE_PATCH = 16
 # EnhanceNet's weights are for Gram matrices summed over a patch, and ours are averaged.
 TEXTURE_LAYERS = {"relu1_1": 3e-7 * 256**2, "relu2_1": 1e-6 * 256**2, "relu3_1": 1e-6 * 256**2}
@@ -34,8 +33,6 @@ def adversarial_terms(real: Tensor, fake: Tensor, relativistic: bool) -> dict[st
 
 def feature_terms(vgg: "VGGFeatures", sr: Tensor, hr: Tensor, loss: Loss) -> dict[str, Tensor]:
     """Eq. 5, and EnhanceNet's texture loss if it has weight."""
-    if loss.features == "lpips":
-        return {"perceptual": vgg.lpips(sr, hr)}
     layers, textured = FEATURE_LAYERS[loss.features], TEXTURE_LAYERS if loss.texture else {}
     ours, theirs = vgg(sr, layers | textured), vgg(hr, layers | textured)
     if loss.features == "enhancenet":  # which scales each layer's activations to a mean of one
@@ -55,17 +52,13 @@ def grams(maps: Tensor) -> Tensor:
     return patches @ patches.mT
 
 
-def _unit(maps: Tensor) -> Tensor:
-    return maps * (maps.square().sum(dim=1, keepdim=True) + 1e-10).rsqrt()
-
-
 class VGGFeatures(nn.Module):
     """Eq. 5's Conv(·): VGG's maps of ImageNet-normalised pixels."""
 
     mean: Tensor
     deviation: Tensor
 
-    def __init__(self, backbone: str, for_lpips: bool = False) -> None:
+    def __init__(self, backbone: str) -> None:
         super().__init__()
         layers: list[nn.Module] = []
         self.places: dict[str, int] = {}
@@ -86,16 +79,7 @@ class VGGFeatures(nn.Module):
         self.layers.load_state_dict(pretrained_convs(backbone), assign=True)
         self.register_buffer("mean", torch.tensor([0.485, 0.456, 0.406]).view(3, 1, 1))
         self.register_buffer("deviation", torch.tensor([0.229, 0.224, 0.225]).view(3, 1, 1))
-        self.channel_weights = nn.ParameterList(lpips_heads("vgg").values() if for_lpips else ())
         self.requires_grad_(False)
-
-    def lpips(self, sr: Tensor, hr: Tensor) -> Tensor:
-        """LPIPS-VGG, as a mean over the batch."""
-        ours, theirs = ([_unit(maps) for maps in self(images, LPIPS_LAYERS).values()] for images in (sr, hr))
-        layers = zip(self.channel_weights, ours, theirs, strict=True)
-        return torch.stack(
-            [(a - b).square().mean((0, 2, 3), dtype=torch.float32).mul(w.flatten()).sum() for w, a, b in layers]
-        ).sum()
 
     def forward(self, images: Tensor, names: Collection[str]) -> dict[str, Tensor]:
         """A conv's own output survives only if it is the deepest that is asked for, since the ReLUs work in place."""

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from srlib.errors import SrlibError, require_choice, require_count
 
 Norm = Literal["mse", "l1"]
+TUNING_DIVISOR = 30
 
 
 @dataclass(frozen=True)
@@ -17,8 +18,9 @@ class Loss:
     pixel: float = 1.0  # β, Eq. 6
     edge: float = 0.0  # γ, Eq. 7; only a network with a parallel edge module has this term
     texture: float = 0.0  # EnhanceNet's, beside its perceptual term
+    energy: float = 0.0  # ours, for the shipped model
     relativistic: bool = True
-    features: Literal["esrgan", "srgan", "enhancenet", "lpips"] = "esrgan"  # whose choice of VGG layers
+    features: Literal["esrgan", "srgan", "enhancenet", "detail"] = "esrgan"  # whose choice of VGG layers
     pixel_norm: Norm = "mse"
     feature_norm: Norm = "mse"
     backbone: Literal["vgg19", "vgg16"] = "vgg19"
@@ -27,12 +29,12 @@ class Loss:
         for norm in (self.pixel_norm, self.feature_norm):
             require_choice("norm", norm, ("mse", "l1"))
         require_choice("backbone", self.backbone, ("vgg19", "vgg16"))
-        require_choice("kind of features", self.features, ("esrgan", "srgan", "enhancenet", "lpips"))
-        if self.features == "lpips" and self.backbone != "vgg16":
-            raise SrlibError("LPIPS has channel weights for VGG16 only: give backbone='vgg16'")
-        if self.texture and not self.perceptual:
-            raise SrlibError("the texture loss needs the perceptual loss beside it")
-        weights = (self.texture, self.perceptual, self.adversarial, self.pixel, self.edge)
+        require_choice("kind of features", self.features, ("esrgan", "srgan", "enhancenet", "detail"))
+        if self.features == "detail" and self.backbone != "vgg16":
+            raise SrlibError("the detail loss has LPIPS's channel weights, which are VGG16's: give backbone='vgg16'")
+        if (self.texture or self.features == "detail") and not self.perceptual:
+            raise SrlibError("the texture and detail losses need the perceptual loss beside them")
+        weights = (self.texture, self.perceptual, self.adversarial, self.pixel, self.edge, self.energy)
         if min(weights) < 0 or not any(weights):
             raise SrlibError(f"loss weights must be at least 0, and one of them above it, not {weights}")
 
@@ -51,7 +53,6 @@ class Stage:
     patch: int = 32  # in LR pixels
     discriminator_depth: int = 8
     discriminator_width: int = 64
-    discriminator_local: bool = False  # a logit for each place, not one an image
 
     def __post_init__(self) -> None:
         for name in ("steps", "batch", "patch"):
@@ -98,6 +99,11 @@ class Recipe:
     def with_loss(self, **changes: Any) -> "Recipe":
         """The same change to both stages, such as `edge=0`."""
         return replace(self, pixel=self.pixel.with_loss(**changes), perceptual=self.perceptual.with_loss(**changes))
+
+    def for_tuning(self) -> "Recipe":
+        """For weights that are trained already, which the pixel stage's usual rates would shake apart."""
+        muon_rate = self.pixel.muon_rate and self.pixel.muon_rate / TUNING_DIVISOR
+        return replace(self, pixel=replace(self.pixel, rate=self.pixel.rate / TUNING_DIVISOR, muon_rate=muon_rate))
 
     def within(self, side: int) -> "Recipe":
         """With patches that fit in a fragment of this side."""

@@ -8,6 +8,7 @@ from torch.amp import GradScaler
 from torch.nn.modules.batchnorm import _NormBase
 
 from srlib.engine import gpu
+from srlib.engine.detail import DetailFeatures, FeatureDiscriminator, energy_loss
 from srlib.engine.losses import NORMS, VGGFeatures, adversarial_terms, feature_terms
 from srlib.engine.optimisers import Optimiser
 from srlib.engine.precision import mixed, training_precision
@@ -66,10 +67,10 @@ class TrainingStep:
         if self.scaler.is_enabled():
             self.stateful["scaler"] = self.scaler
         if self.loss.perceptual:
-            self.features = _place(VGGFeatures(self.loss.backbone, self.loss.features == "lpips"), device, self.layout)
+            features = DetailFeatures() if self.loss.features == "detail" else VGGFeatures(self.loss.backbone)
+            self.features: Any = _place(features, device, self.layout)
         if self.loss.adversarial:
-            shape = stage.discriminator_depth, stage.discriminator_width, stage.discriminator_local
-            critic = build(lambda: Discriminator(*shape), seed)
+            critic = build(lambda: _discriminator(stage), seed)
             self.critic = _place(critic, device, self.layout)
             self.critic_optimiser = Optimiser(critic, stage.rate)
             self.stateful |= {"critic": critic, "critic_optimiser": self.critic_optimiser}
@@ -102,7 +103,12 @@ class TrainingStep:
         terms = {"pixel": NORMS[self.loss.pixel_norm](sr, hr)}  # Eq. 6
         if edge_image is not None:
             terms["edge"] = NORMS[self.loss.pixel_norm](edge_image, hr)  # Eq. 7
-        if self.loss.perceptual:
+        if self.loss.energy:
+            terms["energy"] = energy_loss(sr, hr)
+        if self.loss.features == "detail":
+            sr, hr = self.features(sr), self.features(hr)  # which its discriminator judges too
+            terms |= self.features.terms(sr, hr)
+        elif self.loss.perceptual:
             terms |= feature_terms(self.features, sr, hr, self.loss)  # Eq. 5
         if self.loss.adversarial:
             # Eqs. 2 and 3. Both players move from the same logits: two passes through the discriminator, not five.
@@ -128,6 +134,12 @@ class TrainingStep:
     def _weighted(self, terms: dict[str, Tensor]) -> dict[str, Tensor]:
         """The summands of Eq. 4."""
         return {name: getattr(self.loss, name) * term for name, term in terms.items() if name != "discriminator"}
+
+
+def _discriminator(stage: Stage) -> nn.Module:
+    if stage.loss.features == "detail":
+        return FeatureDiscriminator(stage.discriminator_width)
+    return Discriminator(stage.discriminator_depth, stage.discriminator_width)
 
 
 def _place(module: Module, device: torch.device, layout: torch.memory_format) -> Module:

@@ -27,8 +27,8 @@ from srlib.networks import PRESETS
 from srlib.networks.base import Description
 from srlib.networks.foreign import Foreign
 from srlib.networks.layers import build, copy_of
-from srlib.networks.weights import ModelLike, as_model, save_model
-from srlib.storage import replacing, settings_of, sweep
+from srlib.networks.weights import NAMES, SHIPPED, ModelLike, as_model, is_whole, save_model
+from srlib.storage import replacing, require_writable, settings_of, sweep
 
 WATCHED_CROP = 256
 
@@ -57,14 +57,18 @@ def train(
 ) -> Trained:
     """Train on `data` and write `out/model.safetensors` and `out/curve.csv`. Call it again to resume.
 
-    `model` is a preset's name, a description such as `MFSR(blocks=4)`, a weights file, or a module, which is
-    copied and left as it was. `steps` is the pixel stage's length, by default the recipe's.
+    `model` is a preset's name, a description such as `MFSR(blocks=4)`, a shipped model, a weights file, or a module,
+    which is copied and left as it was. Loaded weights are fine-tuned, at lower rates, unless `recipe` is a `Recipe`.
+    `steps` is the pixel stage's length, by default the recipe's.
     The curve follows the images of `select`, or else a few training images. Nothing is chosen by it.
     With `only`, both are cut down to one class of fragments. `decoded` is a folder that keeps the decoded images.
     A run that diverges or collapses raises `SrlibError`, and writes no weights for that stage.
     """
     out = Path(out).expanduser()
-    recipe = recipe_of(recipe).within(only.router.fragment) if only else recipe_of(recipe)
+    network = _network_to_train(model, recipe_of(recipe).skip)
+    is_tuning = isinstance(recipe, str) and getattr(network, "was_loaded", False)
+    recipe = recipe_of(recipe).for_tuning() if is_tuning else recipe_of(recipe)
+    recipe = recipe.within(only.router.fragment) if only else recipe
     require_count("seed", seed, 0)
     require_count("perceptual steps", perceptual_steps, 0)
     stages = {"pixel": recipe.pixel if steps is None else replace(recipe.pixel, steps=steps)}
@@ -73,13 +77,6 @@ def train(
     for stage in stages.values():
         if stage.loss.perceptual:
             pretrained_file(stage.loss.backbone)  # fail now, not after stage 1
-    if isinstance(model, str) and model in PRESETS:
-        model = replace(PRESETS[model], skip=recipe.skip)
-    elif isinstance(model, str) and not Path(model).expanduser().exists():
-        raise SrlibError(f"{model}: no such weights file, and not one of {', '.join(PRESETS)}")
-    network = model if isinstance(model, Description) else copy_of(as_model(model))
-    if isinstance(network, Foreign):
-        raise SrlibError(f"{model}: spandrel's networks can upscale and be scored, but only ESRGAN can be trained here")
     images = ImageSet.of(data)
     if select is not None:
         require_disjoint(training=[images], selection=[ImageSet.of(select)])
@@ -94,7 +91,7 @@ def train(
     if not any(parameter.requires_grad for parameter in trainee.parameters()):
         raise SrlibError(f"{type(trainee.network).__name__} has no parameters to train")
     _refuse_to_overwrite(out, stages)
-    out.mkdir(parents=True, exist_ok=True)
+    require_writable(out)
     try:
         with FileLock(out / ".lock", timeout=0):
             sweep(out)
@@ -105,7 +102,21 @@ def train(
             shutil.rmtree(out / ".decoded", ignore_errors=True)
     except Timeout:
         raise SrlibError(f"{out}: another process is training there") from None
+    except SrlibError:  # only an interrupted run will want them again
+        shutil.rmtree(out / ".decoded", ignore_errors=True)
+        raise
     return Trained(trainee.network, out / "model.safetensors", curve)
+
+
+def _network_to_train(model: ModelLike | Description, skip: bool) -> Description | nn.Module:
+    if isinstance(model, str) and model in PRESETS:
+        return replace(PRESETS[model], skip=skip)
+    if isinstance(model, str) and model not in NAMES and not Path(model).expanduser().exists():
+        raise SrlibError(f"{model}: no such weights file, and not one of {', '.join((*PRESETS, *SHIPPED))}")
+    network = model if isinstance(model, Description) else copy_of(as_model(model))
+    if isinstance(network, Foreign):
+        raise SrlibError(f"{model}: spandrel's networks can upscale and be scored, but only ESRGAN can be trained here")
+    return network
 
 
 def _refuse_to_overwrite(out: Path, stages: dict[str, Stage]) -> None:
@@ -146,7 +157,7 @@ def _run_stages(
             pd.DataFrame(curves).to_csv(aside, index=False)
         if outcome.status != "ok":
             raise SrlibError(f"the {name} stage {outcome.status}: {outcome.reason}. See {out / 'curve.csv'}")
-        if name == "perceptual" or not (out / "model.safetensors").exists():
+        if name == "perceptual" or not is_whole(out / "model.safetensors"):
             save_model(trainee.network, out / "model.safetensors")
     return pd.DataFrame(curves)
 

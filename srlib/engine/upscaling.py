@@ -14,17 +14,19 @@ from tqdm import tqdm
 from srlib.data.images import Picture, from_pil, from_unit, require_pixels, split_alpha, to_pil, to_unit
 from srlib.data.resize import SCALE
 from srlib.data.tiles import Tile
+from srlib.devices import memory_bytes
 from srlib.engine.memory import reusing_memory
 from srlib.engine.tiling import enlarge
 from srlib.errors import SrlibError
 from srlib.networks.bicubic import Bicubic
-from srlib.networks.weights import ModelLike, as_model
+from srlib.networks.weights import DEFAULT_MODEL, ModelLike, as_model
 
+WORKING_BYTES = 2**29
 ALPHA_TILE = 2**16
 AnyImage = TypeVar("AnyImage", Image.Image, np.ndarray, Tensor, Picture)
 
 
-def upscale(image: AnyImage, model: ModelLike, *, quiet: bool = False) -> AnyImage:
+def upscale(image: AnyImage, model: ModelLike = DEFAULT_MODEL, *, quiet: bool = False) -> AnyImage:
     """The image at four times each side, of the same kind, type and channels.
 
     Takes a PIL image, an H×W or H×W×C array, or a C×H×W or N×C×H×W tensor. Pixels are uint8, uint16 or floats
@@ -57,6 +59,11 @@ def _upscale_pixels(pixels: np.ndarray, network: nn.Module, quiet: bool) -> np.n
         raise SrlibError(f"an array must be H×W or H×W×C with 1 to 4 channels, not {pixels.shape}")
     require_pixels(pixels)
     height, width, channels = pixels.shape
+    if (needed := (SCALE**2 + 1) * pixels.nbytes + WORKING_BYTES) > memory_bytes():  # now, not an hour into the work
+        raise SrlibError(
+            f"enlarging {width}×{height} pixels needs {needed / 1e9:.1f} GB of memory, "
+            f"and this machine has {memory_bytes() / 1e9:.1f}"
+        )
     whole, result = Tile(0, height, 0, width), np.empty((SCALE * height, SCALE * width, channels), pixels.dtype)
     (colour, alpha), (result_colour, result_alpha) = split_alpha(pixels), split_alpha(result)
 

@@ -24,6 +24,7 @@ from srlib.networks import MMSR, SRGAN
 from srlib.networks.base import Description
 from srlib.networks.mmsr import require_one_each
 from srlib.networks.weights import ModelLike, save_model
+from srlib.storage import require_writable
 
 PAPERS_MODELS = ("4-6", "2-2", "4-2")  # §3.2.2, taking the cheaper model where it names two
 X_Y = re.compile(r"(\d+)-(\d+)")
@@ -53,14 +54,15 @@ def train_mmsr(
     A model is "X-Y", or anything that `srlib.train` takes; `options` are its too, and hold for each class. Each class
     has its own process, and its own GPU where there are several. Call it again to resume.
     """
-    out, router, recipe = Path(out).expanduser(), router or Router(), recipe_of(recipe)
+    out, router, patch = Path(out).expanduser(), router or Router(), recipe_of(recipe).pixel.patch
     require_one_each(len(models), router)
     classes = [TextureClass(router, number) for number in range(len(models))]
-    arms = [model_x_y(m, recipe) if isinstance(m, str) and X_Y.fullmatch(m) else (m, recipe) for m in models]
+    arms = [model_x_y(m, recipe_of(recipe)) if isinstance(m, str) and X_Y.fullmatch(m) else (m, recipe) for m in models]
     if (out / "model.safetensors").exists() and not (out / "class-0").exists():
         raise SrlibError(f"{out} holds another model; move it away, or choose another folder")
+    require_writable(out)
     for texture in classes:  # a class that is too small fails now, not after the others have trained
-        Patches(ImageSet.of(data), min(recipe.pixel.patch, router.fragment), out / ".decoded", texture)
+        Patches(ImageSet.of(data), min(patch, router.fragment), out / ".decoded", texture)
     with nullcontext(executor) if executor else side_by_side(len(models)) as workers:
         futures = [
             workers.submit(

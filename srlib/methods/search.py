@@ -16,7 +16,7 @@ from scipy.optimize import OptimizeResult
 from srlib.errors import SrlibError
 from srlib.methods.flock import ALL_PARTS, Flock, Parts
 from srlib.methods.space import Bounds
-from srlib.storage import check_stamp, replacing, stamp
+from srlib.storage import check_stamp, replacing, require_same, stamp
 
 
 def mfs(
@@ -41,7 +41,10 @@ def mfs(
     failed ones raised, in `errors`; and the sparrows' `settings`.
     """
     flock = Flock(bounds, population, iterations, seed, parts)
-    log = _Journal(None if journal is None else Path(journal))
+    asked = {"population": population, "iterations": iterations, "seed": seed, "parts": asdict(parts)}
+    log = _Journal(
+        None if journal is None else Path(journal), asked | {"bounds": list(map(asdict, flock.space.dimensions))}
+    )
     errors: list[Exception] = []
     while flock.generations_left:
         points, start = flock.ask(), len(flock.points) * population
@@ -88,8 +91,8 @@ def _attempt(objective: Callable[[np.ndarray], Any], point: np.ndarray) -> float
 class _Journal:
     """Every evaluation so far, in order, kept in a file if there is one."""
 
-    def __init__(self, path: Path | None) -> None:
-        self.path = path
+    def __init__(self, path: Path | None, settings: dict[str, Any]) -> None:
+        self.path, self.settings = path, settings
         self.points: list[list[float]] = []
         self.values: list[float] = []
         if path and path.exists():
@@ -98,6 +101,7 @@ class _Journal:
             except (ValueError, TypeError):
                 raise SrlibError(f"{path}: not a whole search journal") from None
             check_stamp("search", stored, path)
+            require_same(stored.get("settings", settings), settings, f"{path} is the journal of a search")
             self.points, self.values = stored["points"], stored["values"]
 
     def check(self, generation: np.ndarray, start: int) -> int:
@@ -113,7 +117,12 @@ class _Journal:
         self.values.append(value)
         if self.path:
             with replacing(self.path) as aside:
-                aside.write_text(json.dumps(stamp("search") | {"points": self.points, "values": self.values}))
+                aside.write_text(
+                    json.dumps(
+                        stamp("search") | {"settings": self.settings, "points": self.points, "values": self.values},
+                        default=float,
+                    )
+                )
 
     def forget(self) -> None:
         if self.path:

@@ -10,12 +10,10 @@ class Discriminator(nn.Module):
     """The first `depth` of SRGAN's eight convs (the Y of MMSR's model X-Y), giving one raw logit an image.
 
     The head follows a global mean. Flattened instead, depth 2 would have six times the parameters of depth 8.
-    A `local` one, which is ours, has no mean and judges every place: a short run learns more from each batch.
     """
 
-    def __init__(self, depth: int = 8, width: int = 64, local: bool = False) -> None:
+    def __init__(self, depth: int = 8, width: int = 64) -> None:
         super().__init__()
-        self.local = local
         require_choice("discriminator depth", depth, range(1, 9))
         channels = [3] + [width * 2 ** (i // 2) for i in range(depth)]
         with seeded_by_name(self):
@@ -32,5 +30,4 @@ class Discriminator(nn.Module):
             self.head = nn.Sequential(nn.Linear(channels[-1], 16 * width), nn.LeakyReLU(0.2), nn.Linear(16 * width, 1))
 
     def forward(self, images: Tensor) -> Tensor:
-        maps = self.convs(images)
-        return self.head(maps.movedim(1, 3) if self.local else maps.mean(dim=(2, 3))).squeeze(-1)
+        return self.head(self.convs(images).mean(dim=(2, 3))).squeeze(1)

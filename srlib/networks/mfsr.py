@@ -1,6 +1,6 @@
 """ESRGAN, AMFSR and every wiring between them, as one generator (AMFSR Figs. 2 and 3)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import torch
@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from srlib.errors import SrlibError, require_choice
 from srlib.networks.base import Description, Generator
-from srlib.networks.layers import bicubic_skip, conv, seeded_by_name, start_at_zero
+from srlib.networks.layers import bicubic_skip, contrast_gate, conv, seeded_by_name, start_at_zero
 from srlib.networks.modules import EdgeEnhancer, RefineLayer
 from srlib.networks.rrdb import RRDB, SLOPE, start_small, upsampler
 
@@ -21,16 +21,20 @@ class MFSR(Description):
     """With neither module this is ESRGAN; with 17 blocks and both in parallel, AMFSR.
 
     The dense blocks' growth and the edge module's width are half of `width`, as in the papers.
+    `flat_gate` is ours, for the shipped models: where the input is flat, the skip alone gives the output.
     """
 
     blocks: int = 23
     refine: Wiring = None
     edge: Wiring = None
+    flat_gate: bool = field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         for wiring in (self.refine, self.edge):
             require_choice("wiring", wiring, (None, "series", "parallel"))
+        if self.flat_gate and not self.skip:
+            raise SrlibError("the flat gate needs the bicubic skip")
         if self.refine and self.width % 4:
             raise SrlibError(f"the refine module splits the width in four, and {self.width} does not divide")
 
@@ -85,4 +89,6 @@ class MFSRNetwork(Generator):
         features = F.leaky_relu(self.conv3(self.upsample(maps["features"])), SLOPE, inplace=True)
         edges = self.edge_upsample(maps["edges"]) if "edges" in maps else None
         output = self.conv4(features if edges is None else features + edges)
+        if self.config.flat_gate:
+            output = output * contrast_gate(maps["image"])
         return (output + bicubic_skip(maps["image"]) if self.config.skip else output), edges

@@ -56,6 +56,7 @@ class RoutedNetwork(MFSRNetwork):
 
 def with_exits(elastic: Any, exits: Sequence[int], router: Router) -> RoutedNetwork:
     """A routed copy of an MFSR that was trained with elastic depth."""
-    network = build_blank(RoutedMFSR(**asdict(elastic.config) | {"exits": exits, "router": router}))
+    settings: dict[str, Any] = asdict(elastic.config) | {"exits": exits, "router": router}
+    network = build_blank(RoutedMFSR(**settings))
     network.load_state_dict(elastic.state_dict())
     return network.to(elastic.conv1.weight.device).eval()

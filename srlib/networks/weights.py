@@ -16,6 +16,11 @@ from srlib.networks.blueprints import blank_for, blueprint
 from srlib.networks.presets import PRESETS
 from srlib.storage import check_stamp, replacing, stamp
 
+DEFAULT_MODEL = "amfsr-lite"
+SHIPPED = {
+    name: Path(__file__).parents[1] / "shipped" / f"{name}.safetensors" for name in (DEFAULT_MODEL, "amfsr-lite-psnr")
+}
+NAMES = (*SHIPPED, "bicubic")
 ModelLike = nn.Module | str | os.PathLike[str]
 
 
@@ -28,25 +33,37 @@ def save_model(model: nn.Module, path: str | os.PathLike[str], *, half: bool = F
         aside.write_bytes(safetensors.torch.save(tensors, {"srlib": json.dumps(header, default=int)}))
 
 
-def load_model(name_or_path: str | os.PathLike[str], into: nn.Module | None = None) -> nn.Module:
-    """A network ready to upscale, on the GPU if there is one: "bicubic", a weights file, or a run's folder.
+def load_model(
+    name_or_path: str | os.PathLike[str] = DEFAULT_MODEL, into: nn.Module | None = None, *, detail: float | None = None
+) -> nn.Module:
+    """A network ready to upscale, on the GPU if there is one: one of `NAMES`, a weights file, or a run's folder.
 
     `into` takes the weights of a class of your own, and stays where it is. No file can run code by being loaded.
+    `detail` moves the default model's weights from those of `amfsr-lite-psnr`, at 0, to its own, at 1.
     """
-    model = _read(name_or_path, into).eval()
+    model: Any = _read(name_or_path, into).eval()
+    if detail is not None:
+        if name_or_path != DEFAULT_MODEL or not 0 <= detail <= 1:
+            raise SrlibError(f"detail is a setting of {DEFAULT_MODEL} alone, from 0 to 1")
+        faithful = safetensors.torch.load_file(SHIPPED["amfsr-lite-psnr"])
+        model.load_state_dict({name: faithful[name].to(t).lerp(t, detail) for name, t in model.state_dict().items()})
+    model.was_loaded = True  # so that training it further is gentle
     return model.to(default_device()) if into is None else model
 
 
 def _read(name_or_path: str | os.PathLike[str], into: nn.Module | None) -> nn.Module:
+    path = Path(name_or_path).expanduser()
+    if name_or_path in NAMES and (path / "model.safetensors").is_file():
+        raise SrlibError(f"{path} is both a model's name and a run here: write ./{path} for the run")
     if name_or_path == "bicubic":
         return Bicubic()
-    path = Path(name_or_path).expanduser()
+    path = SHIPPED[str(name_or_path)] if name_or_path in SHIPPED else path
     if path.is_dir():
         path = path / "model.safetensors"
     if not path.is_file():
-        if name_or_path in PRESETS:
+        if name_or_path in (*PRESETS, "mmsr"):
             raise SrlibError(f"{name_or_path} has no trained weights: make some with `srlib train --model {path}`")
-        raise SrlibError(f"{path}: no such weights file, and not the name `bicubic`")
+        raise SrlibError(f"{path}: no such weights file, and not one of {', '.join(NAMES)}")
     header = _our_header(path)
     if header is None:
         from srlib.networks.foreign import load_foreign, read_tensors
@@ -56,7 +73,7 @@ def _read(name_or_path: str | os.PathLike[str], into: nn.Module | None) -> nn.Mo
     tensors = safetensors.torch.load_file(path)
     if into is None:
         if "network" not in header:
-            raise SrlibError(f"{path}: holds a {header['class']}; load it with srlib.load_model(path, into=module)")
+            raise SrlibError(f"{path}: holds a {header.get('class')}; load it with srlib.load_model(path, into=module)")
         into = blank_for(header, tensors, path)
     return _fill(into, tensors, path)
 
@@ -65,7 +82,7 @@ def as_model(model: ModelLike) -> nn.Module:
     if isinstance(model, nn.Module):
         return model
     if not isinstance(model, str | os.PathLike):
-        raise SrlibError(f"a model is an nn.Module, a weights file or `bicubic`, not {model!r}")
+        raise SrlibError(f"a model is an nn.Module, a name or a weights file, not {model!r}")
     return load_model(model)
 
 

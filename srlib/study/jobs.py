@@ -78,7 +78,10 @@ class Job:
     """Its key is `<spec's hash>-<data's hash>`.
 
     The first half needs no image at hand, which is how published records are found without the data sets.
+    A job that runs `alone` is a timing, and the hardware is part of its data.
     """
+
+    alone: bool = False
 
     @property
     def spec(self) -> dict[str, Any]:
@@ -104,7 +107,8 @@ class Job:
 
     @cached_property
     def key(self) -> str:
-        return f"{self.spec_key}-{digest([images.digest for images in self.sets])}"
+        hardware = [slurm_partition() or describe(default_device()), torch.cuda.device_count()] * self.alone
+        return f"{self.spec_key}-{digest([images.digest for images in self.sets] + hardware)}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -165,6 +169,7 @@ class Measurement(NetworkJob):
 
     probe: Probe
     probe_description: dict[str, Any]
+    alone: bool = False
 
     @property
     def spec(self) -> dict[str, Any]:
@@ -173,20 +178,15 @@ class Measurement(NetworkJob):
 
 @dataclass(frozen=True, eq=False)
 class Calculation(Job):
-    """A table that needs no images. One that runs `alone` is a timing, and the hardware is its data."""
+    """A table that needs no images."""
 
     function: Snapshot
     description: dict[str, Any]
-    alone: bool
+    alone: bool = False
 
     @property
     def spec(self) -> dict[str, Any]:
         return {"function": self.description, "search revision": SEARCH_REVISION}
-
-    @cached_property
-    def key(self) -> str:
-        place = slurm_partition() or describe(default_device()) * (torch.cuda.device_count() or 1)
-        return f"{self.spec_key}-{digest(place * self.alone)}"
 
 
 def slurm_partition() -> str:

@@ -11,16 +11,15 @@ import pandas as pd
 from IPython.display import Markdown, display
 from matplotlib.figure import Figure
 
-from srlib.data.sets import require_disjoint
-from srlib.engine.backbones import pretrained_file
-from srlib.engine.metrics import METRICS, Scorer
+from srlib.data.sets import DatasetLike
+from srlib.engine.metrics import METRICS
 from srlib.errors import require_choice, require_count
 from srlib.study import plots, tables
+from srlib.study.checks import check_inputs, check_roles
 from srlib.study.executors import default_executor, run_jobs
-from srlib.study.jobs import Calculation, Measurement, Training, slurm_partition
+from srlib.study.jobs import Training, slurm_partition
 from srlib.study.plans import Plan
-from srlib.study.probes import Scores
-from srlib.study.profiles import PROFILES, Profile, out_folder, results_folder
+from srlib.study.profiles import PROFILES, Profile, out_folder, record_list, results_folder
 from srlib.study.stores import LocalStore, PublishedStore
 from srlib.text import markdown_text
 
@@ -30,7 +29,8 @@ class Study(Plan):
 
     Without `compute`, the results are the published records of the profile, and nothing is trained or written.
     With it, they are this machine's, under `out/<profile>/`. `profile=None` takes `SRLIB_PROFILE` if that is
-    set; otherwise the largest published profile, or `quick` when computing.
+    set; otherwise the largest profile in which this notebook is published, or `quick` when computing.
+    `images` is a folder of your own, split for training, selection and testing. It implies `compute`.
     """
 
     def __init__(
@@ -41,10 +41,13 @@ class Study(Plan):
         compute: bool = False,
         seeds: int | None = None,
         metrics: str | Sequence[str] | None = None,
+        images: DatasetLike | None = None,
     ) -> None:
         require_choice("value of compute", compute, (False, True))
         self.name = name
-        profile = _choose_profile(profile, compute, seeds, metrics)
+        compute = compute or images is not None
+        profile = _choose_profile(name, profile, compute, seeds, metrics)
+        profile = profile.with_fresh_sets() if images is None else profile.on_folder(images)
         self.compute = compute or profile.name == "smoke"  # which takes seconds, and is never published
         self.out = out_folder(profile.name)
         super().__init__(
@@ -90,14 +93,10 @@ class Study(Plan):
 
     def _do_missing(self, store: LocalStore, workers: Executor) -> int:
         """Returns the number of trainings."""
-        self._check_roles()
+        check_roles(self.planned, self.profile)
         jobs = store.missing(self.planned)
-        for job in jobs:  # whatever can fail for want of a file does so before the long work
-            if isinstance(job, Training) and job.stage.loss.perceptual:
-                pretrained_file(job.stage.loss.backbone)
-            elif isinstance(job, Measurement) and isinstance(job.probe, Scores):
-                Scorer(job.probe.metrics)
-        timings = [job for job in jobs if isinstance(job, Calculation) and job.alone]
+        check_inputs(jobs, store)
+        timings = [job for job in jobs if job.alone]
         if others := [job for job in jobs if job not in timings]:
             run_jobs(others, store, workers)
         if timings and slurm_partition():
@@ -106,12 +105,6 @@ class Study(Plan):
         for job in timings:  # here, with every core and nothing else running
             store.perform(job)
         return sum(isinstance(job, Training) for job in jobs)
-
-    def _check_roles(self) -> None:
-        train, select = self.profile.train, self.profile.select
-        if used := dict.fromkeys(images for job in self.planned for images in job.sets):
-            tests = [images for images in used if images not in (train, select, self.profile.whole_selection)]
-            require_disjoint(training=[train], selection=[select], test=tests)
 
     def _provenance(self, trained_now: int) -> str:
         runs = {run.spec_key: run for job in self.planned for run in job.lineage}
@@ -134,10 +127,10 @@ class Study(Plan):
 
 
 def _choose_profile(
-    profile: str | Profile | None, compute: bool, seeds: int | None, metrics: str | Sequence[str] | None
+    notebook: str, profile: str | Profile | None, compute: bool, seeds: int | None, metrics: str | Sequence[str] | None
 ) -> Profile:
     if not isinstance(profile, Profile):
-        published = [name for name in PROFILES if results_folder(name).is_dir() and not compute]
+        published = [name for name in PROFILES if record_list(name, notebook).exists() and not compute]
         profile = profile or os.environ.get("SRLIB_PROFILE") or (published or ["quick"])[-1]
         require_choice("profile", profile, PROFILES)
         profile = PROFILES[profile]

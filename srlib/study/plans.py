@@ -92,7 +92,7 @@ class Plan:
 
     def router(self, **settings: Any) -> Router:
         """The paper's router, with the profile's fragments and an overlap in proportion."""
-        return Router(**{"fragment": self.profile.fragment, "overlap": self.profile.fragment // 8} | settings)
+        return replace(Router(fragment=self.profile.fragment, overlap=self.profile.fragment // 8), **settings)
 
     def score(self, arms: Arms, on: Sets, seeds: int | None = None) -> Experiment:
         """Plan the profile's metrics for every arm and seed."""
@@ -118,14 +118,16 @@ class Plan:
             sets |= {name: ImageSet(name) for name in names if ImageSet(name).is_at_hand or name != "PIRM"}
         return sets
 
-    def measure(self, arms: Arms, probe: Probe, on: Sets, seeds: int | None = None) -> Experiment:
+    def measure(
+        self, arms: Arms, probe: Probe, on: Sets, seeds: int | None = None, *, alone: bool = False
+    ) -> Experiment:
         """Plan `probe(network, pair)` on each image. Editing the function, or a value that it uses, runs it anew."""
         sets = [ImageSet.of(images) for images in ([on] if isinstance(on, ImageSet | str | os.PathLike) else on)]
         self._check_sets(sets, probe)
         description = describe_probe(probe)
         probe = probe if isinstance(probe, Scores | Output) else Snapshot(probe)
         jobs = [
-            (label, seed, Measurement(subject, images, probe, description))
+            (label, seed, Measurement(subject, images, probe, description, alone))
             for label, arm in arms.items()
             for seed, subject in enumerate(self._models(arm, seeds or self.profile.seeds))
             for images in sets

@@ -19,7 +19,7 @@ from srlib.storage import replacing
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
-CLASS_COLOURS = tuple(COLOURS[place] for place in (0, 4, 1, 2, 3, 5, 6))  # from smooth to busy
+CLASS_COLOURS = tuple(COLOURS[place] for place in (0, 2, 1, 3, 4, 5, 6))  # from smooth to busy
 GREY = "#6b6b6b"
 
 

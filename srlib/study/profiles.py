@@ -5,9 +5,12 @@ from dataclasses import dataclass, field, replace
 from math import ceil
 from pathlib import Path
 
-from srlib.data.sets import ImageSet
+from srlib.data.sets import DatasetLike, ImageSet
 from srlib.engine.recipes import FAST, PAPER, Recipe
+from srlib.errors import SrlibError
 from srlib.storage import CHECKOUT
+
+OWN_TEST_CROP = 1024  # of a reader's own test image, so that a camera's photograph scores in seconds
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,7 @@ class Profile:
     ablation_test: ImageSet  # Table 2
     texture_tests: tuple[ImageSet, ...]  # cut into MMSR's fragments
     base_test: ImageSet  # AMFSR's Fig. 6
+    routing_test: ImageSet  # the routed AMFSR
     search: SearchSize = field(default_factory=SearchSize)
     timing: tuple[int, int, int] = (112, 128, 10)  # an LR image's height and width, and the rounds
     fragment: int = 32  # a fragment's side, in LR pixels
@@ -45,6 +49,28 @@ class Profile:
 
     def blocks(self, papers_depth: int) -> int:
         return ceil(papers_depth / self.depth_divisor)
+
+    def on_folder(self, folder: DatasetLike) -> "Profile":
+        """The same sizes on your own images. By name, the last fifth tests, and the tenth before it selects."""
+        images = ImageSet.of(folder)
+        if (count := len(images.files)) < 3:
+            raise SrlibError(f"{images.source}: training, selection and testing need an image each, and it has {count}")
+        tested = count - max(count // 5, 1)
+        selected = tested - min(max(count // 10, 1), 8)
+        test = replace(images, start=tested, crop=OWN_TEST_CROP)
+        return replace(
+            self,
+            train=replace(images, stop=selected),
+            select=replace(images, start=selected, stop=tested, crop=self.select.crop),
+            **{name: test for name in vars(self) if name.endswith("_test")},  # type: ignore[arg-type]
+            **{name: (test,) for name in vars(self) if name.endswith("tests")},  # type: ignore[arg-type]
+        )
+
+    def with_fresh_sets(self) -> "Profile":
+        """A set remembers its files, and they may have changed since a notebook's kernel started."""
+        single = {name: replace(value) for name, value in vars(self).items() if isinstance(value, ImageSet)}
+        several = {name: tuple(map(replace, value)) for name, value in vars(self).items() if name.endswith("tests")}
+        return replace(self, **single | several)  # type: ignore[arg-type]
 
     @property
     def whole_selection(self) -> ImageSet:
@@ -82,6 +108,7 @@ QUICK = Profile(
     ablation_test=_CROPS,
     texture_tests=(ImageSet("embedded"),),
     base_test=_CROPS,
+    routing_test=ImageSet("embedded"),
     search=SearchSize(4, 2, tuning_steps=2, checked=6),
     timing=(112, 128, 3),
     fragment=16,
@@ -99,6 +126,7 @@ SMOKE = replace(
     ablation_test=_TINY_CROPS,
     texture_tests=(_CROPS,),
     base_test=_TINY_CROPS,
+    routing_test=_TINY_CROPS,
     search=SearchSize(2, 2, literal=True, tuning_steps=1, checked=4, repeats=2),
     timing=(8, 8, 2),
     fragment=8,
@@ -117,6 +145,7 @@ CPU = Profile(
     ablation_test=_BSD100,
     texture_tests=(_SET14, _BSD100),
     base_test=ImageSet("Urban100", limit=5),
+    routing_test=ImageSet("DIV2K", limit=6),
 )
 GPU = replace(CPU, name="gpu", width=64, recipe=FAST.sized(1000, 300, batch=16, patch=32))
 FULL = replace(
@@ -127,6 +156,7 @@ FULL = replace(
     train=ImageSet("DIV2K-train", stop=-8),
     tests=(_SET5, _SET14, _BSD100, ImageSet("DIV2K"), ImageSet("PIRM")),
     base_test=ImageSet("Urban100"),
+    routing_test=ImageSet("DIV2K"),
     search=SearchSize(literal=True, tuning_steps=20_000),
     comparison_stage=2,
 )
@@ -141,3 +171,8 @@ def out_folder(profile: str) -> Path:
 
 def results_folder(profile: str) -> Path:
     return CHECKOUT / "results" / profile
+
+
+def record_list(profile: str, notebook: str) -> Path:
+    """The file that names a notebook's published records. It is there once the notebook is published in full."""
+    return results_folder(profile) / f"{notebook}.txt"

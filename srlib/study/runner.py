@@ -12,24 +12,29 @@ from typing import Any
 
 import nbformat
 import papermill
+from nbclient.exceptions import DeadKernelError
 
 from srlib.data.sets import EMBEDDED
 from srlib.devices import default_device, describe
 from srlib.engine.workers import worker_count
 from srlib.errors import SrlibError
+from srlib.storage import replacing, require_writable
 from srlib.study.costs import Costs, in_words
 from srlib.study.executors import default_executor
 from srlib.study.jobs import Job, Measurement, Training, slurm_partition
 from srlib.study.notebook import Study
-from srlib.study.profiles import out_folder, results_folder
+from srlib.study.profiles import out_folder, record_list, results_folder
 from srlib.study.stores import LocalStore
 
 START_UP_SECONDS = 8  # of a kernel, and again of its workers
+WIDGET = "application/vnd.jupyter.widget-view+json"
 Notebooks = dict[Path, dict[str, Any]]  # each one's parameters
 
 
 def reproduce(notebooks: Notebooks, profile: str, dry_run: bool) -> None:
     started, out = time.monotonic(), out_folder(profile)
+    if not dry_run:
+        require_writable(out)
     if slurm_partition() and not dry_run:
         default_executor(out).shutdown()  # a mistyped partition fails here
     _announce({path: plan(path, profile, parameters) for path, parameters in notebooks.items()}, dry_run)
@@ -42,24 +47,33 @@ def reproduce(notebooks: Notebooks, profile: str, dry_run: bool) -> None:
 
 
 def publish(notebooks: Notebooks, profile: str) -> None:
-    """Make `results/<profile>/` the records that the notebooks use, and refresh the notebooks' outputs."""
+    """Put the records that these notebooks use in `results/<profile>/`, and refresh the notebooks' outputs."""
     store, results = LocalStore(out_folder(profile)), results_folder(profile)
-    jobs = [job for path in notebooks for job in plan(path, profile, {}).planned]
-    if missing := store.missing(jobs):
+    planned = {path: plan(path, profile, {}).planned for path in notebooks}
+    if missing := store.missing(job for jobs in planned.values() for job in jobs):
         raise SrlibError(f"{len(missing)} jobs are not done: run ./reproduce.sh --profile {profile} first")
-    records = {store.record_file(one) for job in jobs if _may_be_published(job, store) for one in (job, *job.lineage)}
-    results.mkdir(parents=True, exist_ok=True)
-    for record in records:
-        shutil.copyfile(record, results / record.name)
-    for outdated in set(results.glob("*.json")) - {results / record.name for record in records}:
+    for path, jobs in planned.items():
+        records = {
+            store.record_file(one) for job in jobs if _may_be_published(job, store) for one in (job, *job.lineage)
+        }
+        for record in records:
+            with replacing(results / record.name) as aside:
+                shutil.copyfile(record, aside)
+        with replacing(record_list(profile, path.stem)) as aside:
+            aside.write_text("".join(sorted(f"{record.name}\n" for record in records)))
+    in_use = {results / name for listing in results.glob("*.txt") for name in listing.read_text().split()}
+    for outdated in set(results.glob("*.json")) - in_use:
         outdated.unlink()
     for path in notebooks:
         notebook = _execute(path, None, {})
         notebook.metadata = {name: notebook.metadata[name] for name in ("kernelspec", "language_info")}
         for cell in notebook.cells:  # timings would change at every run
             cell.metadata = {"tags": cell.metadata["tags"]} if cell.metadata.get("tags") else {}
-        nbformat.write(nbformat.from_dict(notebook), path)
-    print(f"{len(records)} records are in {results}")
+            if cell.cell_type == "code":  # a widget is nothing without its kernel
+                cell.outputs = [output for output in cell.outputs if WIDGET not in output.get("data", {})]
+        with replacing(path) as aside:
+            nbformat.write(nbformat.from_dict(notebook), aside)
+    print(f"{len(in_use)} records are in {results}")
 
 
 def _may_be_published(job: Job, store: LocalStore) -> bool:
@@ -133,7 +147,7 @@ def _announce(studies: dict[Path, Study], list_runs: bool) -> None:
 def _execute(path: Path, output: Path | None, parameters: dict[str, Any]) -> Any:
     if output:
         output.parent.mkdir(parents=True, exist_ok=True)
-    logging.getLogger("papermill").setLevel(logging.ERROR)
+    logging.getLogger("papermill").setLevel(logging.CRITICAL)
     try:
         return papermill.execute_notebook(
             path,
@@ -143,14 +157,22 @@ def _execute(path: Path, output: Path | None, parameters: dict[str, Any]) -> Any
             progress_bar=False,
             stderr_file=sys.stderr,
             coalesce_streams=True,
-            extra_arguments=["--IPKernelApp.log_level=ERROR"],
+            extra_arguments=["--IPKernelApp.log_level=CRITICAL"],
         )
+    except DeadKernelError:
+        raise SrlibError(
+            f"{path.name}: its kernel was killed, perhaps for want of memory; run again to go on"
+        ) from None
+    except OSError as error:  # papermill's copy of the notebook
+        raise SrlibError(f"{output or path}: {error.strerror or error}") from None
     except papermill.PapermillExecutionError as error:
         number = error.cell_index + 1 - bool(parameters)  # papermill adds a cell for them
         raise _failure(path, number, error.source, error.ename, error.evalue, output) from None
 
 
 def _failure(path: Path, number: int, source: str, kind: str, message: str, copy: Path | None = None) -> SrlibError:
+    if kind in ("SrlibError", "Damaged", "OSError", "PermissionError"):  # a mistake in use, not in the cell
+        return SrlibError(f"{path.name}: {message}")
     first_line = source.strip().partition("\n")[0]
     traceback = f"\nThe traceback is in {copy}" if copy else ""
     return SrlibError(f"{path.name} failed in cell {number} (`{first_line}`): {kind}: {message}{traceback}")

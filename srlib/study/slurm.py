@@ -77,9 +77,9 @@ class SlurmExecutor(ThreadPoolExecutor):
             self._unfinished.remove(job.job_id)
         if not (_appears(job.paths.result_pickle) and job.exception() is None):
             raise SrlibError(f"Slurm job {job.job_id} ended with no result; see {job.paths.stderr}")
-        error, value = job.result()
-        if error:
-            raise error
+        raised, value = job.result()
+        if raised:
+            raise raised
         return value
 
     def _is_queued(self, job_id: str) -> bool:

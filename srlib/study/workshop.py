@@ -31,6 +31,10 @@ from srlib.study.records import Record, read_record, write_record
 class Workshop:
     folder: Path
 
+    @property
+    def decoded(self) -> Path:
+        return self.folder / "decoded"
+
     def folder_of(self, job: Job) -> Path:
         return self.folder / "runs" / job.key
 
@@ -87,7 +91,7 @@ class Workshop:
         outcome = trainer.run_stage(
             trainee,
             job.stage,
-            Patches(job.images, job.stage.patch, self.folder / "decoded", job.only),
+            Patches(job.images, job.stage.patch, self.decoded, job.only),
             fragment_pairs(job.watched, job.only) if job.only else list(read_pairs(job.watched)),
             seed=job.origin.seed,
             device=default_device(),
@@ -114,6 +118,7 @@ class Workshop:
                     write_record(kept, _tabulated(pd.concat(tables), time.perf_counter() - started) | {"images": done})
                     last_saved = time.perf_counter()
                     interruption.deliver()
+        job.images.require_unchanged()
         return _tabulated(pd.concat(tables), time.perf_counter() - started)
 
 

@@ -1,0 +1,167 @@
+"""The models inside the package, and the things that readers try them with."""
+
+import html
+import io
+import json
+import shutil
+from dataclasses import replace
+from datetime import UTC, datetime
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+from PIL import Image
+from skimage import data
+from skimage.metrics import peak_signal_noise_ratio
+
+import srlib
+from srlib.commands.address import set_address
+from srlib.commands.cli import main
+from srlib.data.resize import shrink
+from srlib.data.routing import Router
+from srlib.data.sets import require_disjoint
+from srlib.engine import tiling
+from srlib.engine.checkpoints import load_checkpoint
+from srlib.engine.detail import DetailFeatures, energy_loss
+from srlib.engine.recipes import FAST, Loss
+from srlib.networks import MFSR, MMSR, Bicubic
+from srlib.networks.weights import SHIPPED
+from srlib.storage import CHECKOUT
+from srlib.study import widgets
+from srlib.study.profiles import QUICK
+
+
+@pytest.mark.parametrize("name", SHIPPED)
+def test_a_shipped_model_is_a_compact_amfsr_in_float16(name):
+    tensors, config = safetensors.torch.load_file(SHIPPED[name]), srlib.load_model(name).config
+    assert {tensor.dtype for tensor in tensors.values()} == {torch.float16}
+    assert sum(tensor.numel() for tensor in tensors.values()) <= 1_500_000
+    assert (config.refine, config.edge) == ("parallel", "parallel")
+
+
+@pytest.mark.parametrize("name", SHIPPED)
+def test_a_flat_image_stays_flat_within_two_levels(name):
+    model = srlib.load_model(name)
+    for colour in [(0, 0, 0), (255, 255, 255), (128, 128, 128), (200, 120, 40), (0, 0, 255), (30, 160, 90)]:
+        for size in ((1, 1), (24, 40)):
+            output = srlib.upscale(np.full((*size, 3), colour, np.uint8), model)
+            assert np.abs(output.astype(int) - colour).max() <= 2, (colour, size)
+
+
+def test_detail_trades_fidelity_for_perceived_quality():
+    images = QUICK.ablation_test
+    models = ["bicubic", *(srlib.load_model(detail=detail) for detail in (0, 0.5, 1))]
+    bicubic, faithful, between, detailed = (
+        srlib.evaluate(m, images, "psnr,lpips-vgg").iloc[:, 1:].mean() for m in models
+    )
+    assert faithful["psnr"] > bicubic["psnr"] + 1.5 and faithful["psnr"] > between["psnr"] > detailed["psnr"]
+    assert detailed["lpips-vgg"] < faithful["lpips-vgg"] < bicubic["lpips-vgg"]
+
+
+def test_the_command_uses_amfsr_lite_and_detail_0_is_the_psnr_model(cat, tmp_path):
+    Image.fromarray(cat).save(tmp_path / "cat.png")
+    for options, name in {(): "amfsr-lite", ("--detail", "0"): "amfsr-lite-psnr"}.items():
+        assert main(["upscale", str(tmp_path / "cat.png"), "-o", str(tmp_path / "out"), *options]) == 0
+        np.testing.assert_array_equal(Image.open(tmp_path / "out/cat.png"), srlib.upscale(cat, name))
+
+
+@pytest.mark.parametrize("options", ["--detail 2", "--detail nan", "--detail 0.5 --model bicubic", "--overlap 4"])
+def test_a_setting_that_does_not_apply_is_refused(options, photos, capsys):
+    assert main(["upscale", str(photos), "-o", str(photos / "out"), *options.split()]) == 1
+    assert len(capsys.readouterr().err.splitlines()) == 1 and not (photos / "out").exists()
+
+
+def test_regions_of_the_default_model_do_not_show(monkeypatch):
+    lr = shrink(data.astronaut()) / np.float32(255)
+    whole = srlib.upscale(lr)
+    monkeypatch.setattr(tiling, "REGION_BYTES", 4 * tiling.TRUNK_MAPS * 32 * 127**2)
+    assert 50 < peak_signal_noise_ratio(whole, srlib.upscale(lr)) < np.inf
+
+
+@pytest.mark.parametrize(("model", "is_tuned"), [("amfsr-lite-psnr", True), (MFSR(1, 4)(), False)])
+def test_loaded_weights_are_trained_further_at_lower_rates(model, is_tuned, photos, tmp_path):
+    srlib.train(photos, tmp_path, model, steps=1)
+    settings = json.loads(load_checkpoint(tmp_path / "pixel.checkpoint")["settings"])
+    assert (settings["rate"] < FAST.pixel.rate) == is_tuned
+
+
+def test_the_detail_loss_is_the_first_four_layers_of_lpips_vgg(cat):
+    from srlib.engine.metrics import _Lpips
+
+    hr = torch.tensor(cat[:32, :48]).permute(2, 0, 1)[None] / 255
+    sr, features, judge = hr.roll(1, 3), DetailFeatures(), _Lpips("vgg", "vgg16").model
+    _, by_layer = judge(sr, hr, retPerLayer=True, normalize=True)
+    found = features.terms(features(sr), features(hr))
+    assert float(found["perceptual"]) == pytest.approx(sum(by_layer[:4]).item(), rel=1e-3)
+    assert 0 < found["texture"] < found["perceptual"] / 10  # a shift moves a texture's phase, and little else
+
+
+def test_the_energy_loss_is_the_log_ratio_of_each_octaves_energy():
+    noise = torch.rand(1, 3, 32, 32, generator=torch.Generator().manual_seed(0))
+    assert float(energy_loss(10 * noise, 20 * noise)) == pytest.approx(3 * np.log(4), rel=1e-2)
+
+
+def test_the_detail_loss_trains_all_its_terms(photos, tmp_path):
+    loss = Loss(1.0, 0.05, 0.5, texture=10.0, energy=0.005, features="detail", backbone="vgg16")
+    recipe = replace(FAST, pixel=replace(FAST.perceptual, steps=2, loss=loss, batch=2, patch=8))
+    last = srlib.train(photos, tmp_path, MFSR(1, 4, skip=True), recipe=recipe).curve.iloc[-1]
+    assert (last[["pixel", "perceptual", "texture", "energy", "adversarial", "discriminator"]] > 0).all()
+
+
+def test_a_readers_folder_is_split_three_ways(photos):
+    profile = QUICK.on_folder(photos)
+    assert [list(s.files) for s in (profile.train, profile.select, *profile.tests)] == [["0"], ["1"], ["2"]]
+    require_disjoint(training=[profile.train], selection=[profile.select], test=[profile.ablation_test])
+    (photos / "0.png").unlink()
+    with pytest.raises(srlib.SrlibError, match="need an image each"):
+        QUICK.on_folder(photos)
+
+
+def shown(widget):
+    return np.array(Image.open(io.BytesIO(widget.children[-1].value)))
+
+
+def upload(widget, name, content):
+    widget.upload.value = [
+        {"name": name, "content": memoryview(content), "type": "", "size": 0, "last_modified": datetime.now(UTC)}
+    ]
+
+
+def test_an_upload_is_shown_before_and_after_and_saved_beside_earlier_ones(cat, photos, tmp_path):
+    widget = widgets.BeforeAndAfter(cat, tmp_path / "saved")
+    upload(widget, "<b>.png", b"not a picture")
+    assert html.escape("<b>.png: not an image") in widget.message.value
+    upload(widget, "cup.png", (photos / "0.png").read_bytes())
+    widget.detail.value, cup = 0, np.array(Image.open(photos / "0.png"))
+    faithful = srlib.upscale(cup, "amfsr-lite-psnr")
+    np.testing.assert_array_equal(shown(widget)[::4, :188:4], cup[:, :47])
+    np.testing.assert_array_equal(shown(widget)[:, 192:], faithful[:, 192:])
+    widget.save.click(), widget.save.click()
+    assert sorted(path.name for path in (tmp_path / "saved").iterdir()) == ["cup-2.png", "cup.png"]
+    np.testing.assert_array_equal(Image.open(tmp_path / "saved/cup.png"), faithful)
+
+
+def test_the_sliders_redraw(cat):
+    mmsr = MMSR([Bicubic()] * 3, Router(fragment=8))
+    for widget in (widgets.routing_sliders(cat, mmsr.router), widgets.overlap_slider(cat, mmsr)):
+        before = shown(widget)
+        widget.children[0].children[0].value += 8
+        assert not np.array_equal(shown(widget), before)
+
+
+def test_one_command_rewrites_every_link(tmp_path):
+    for name in ("notebooks", "docs"):
+        shutil.copytree(CHECKOUT / name, tmp_path / name)
+    for name in ("README.md", "pyproject.toml"):
+        shutil.copy(CHECKOUT / name, tmp_path)
+    for url in ("https://github.com/first/one", "file:///srv/git/srlib", "https://github.com/a-b/c.git"):
+        set_address(url, tmp_path)
+    for path in (path for path in tmp_path.rglob("*.*") if path.is_file()):
+        assert not any(stale in path.read_text() for stale in ("OWNER/srlib", "first/one", "/srv/git"))
+    for path in tmp_path.glob("notebooks/*.ipynb"):
+        title, setup = ("".join(cell["source"]) for cell in json.loads(path.read_text())["cells"][:2])
+        assert f"google.com/github/a-b/c/blob/main/notebooks/{path.name})" in title
+        assert " https://github.com/a-b/c.git srlib-clone" in setup
+    with pytest.raises(srlib.SrlibError, match="no spaces or quotes"):
+        set_address("https://github.com/a/b; rm -r", tmp_path)
