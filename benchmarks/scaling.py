@@ -10,7 +10,7 @@ import numpy as np
 from skimage.metrics import peak_signal_noise_ratio
 
 import srlib
-from benchmarks.common import SCRATCH, command, in_turn, now, photograph, save, trained_esrgan
+from benchmarks.common import SCRATCH, command, in_turn, now, photograph, save
 from srlib.engine import tiling
 from srlib.networks import MFSR, PRESETS, SRGAN
 
@@ -44,11 +44,11 @@ def measure(weights: str, width: int, height: int) -> dict[str, float]:
 
 def tile_agreement() -> list[dict]:
     """Regions far smaller than real ones, which puts more of the image near a seam."""
-    model, image = srlib.load_model(trained_esrgan()), photograph(301, 203) / np.float32(255)
+    model, image = srlib.load_model("amfsr-lite"), photograph(301, 203) / np.float32(255)
     whole = srlib.upscale(image, model, quiet=True)
-    with patch.object(tiling, "REGION_BYTES", 4 * tiling.TRUNK_MAPS * 64 * 180**2):
+    with patch.object(tiling, "REGION_BYTES", 4 * tiling.TRUNK_MAPS * model.config.width * 180**2):
         tiled = srlib.upscale(image, model, quiet=True)
-    return [{"network": "ESRGAN-23", "input": "301x203", "dB": peak_signal_noise_ratio(whole, tiled)}]
+    return [{"network": "amfsr-lite", "input": "301x203", "dB": peak_signal_noise_ratio(whole, tiled)}]
 
 
 def main() -> None:

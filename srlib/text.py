@@ -11,7 +11,7 @@ LATEX = str.maketrans(
     {mark: f"\\{mark}" for mark in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "[": "{[}", "*": "{*}"}
     | {mark: f"${mark}$" for mark in "<>|"}
-    | {"±": r"$\pm$", "×": r"$\times$", "−": "$-$", "–": "--"}
+    | {"±": r"$\pm$", "×": r"$\times$", "≥": r"$\geq$", "−": "$-$", "–": "--"}
     | {"α": r"$\alpha$", "β": r"$\beta$", "γ": r"$\gamma$", "ρ": r"$\rho$"}
 )
 

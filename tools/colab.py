@@ -26,7 +26,7 @@ def install() -> None:
         for arguments in (["--constraint", constraints.name, *wanted], ["--no-deps", "--editable", str(CLONE)]):
             done = subprocess.run([sys.executable, "-m", "pip", "install", *arguments], capture_output=True, text=True)
             if done.returncode:
-                sys.exit(f"pip could not install srlib's packages:\n{done.stderr}")
+                raise RuntimeError(f"pip could not install srlib's packages:\n{done.stderr}")
     invalidate_caches()
 
 

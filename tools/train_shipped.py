@@ -25,7 +25,7 @@ PSNR_STAGE = replace(FAST.pixel, steps=13_000, loss=Loss(pixel_norm="l1"), patch
 DETAIL = Loss(
     1.0, 0.05, 0.5, texture=10.0, energy=0.005, relativistic=False, features="detail", pixel_norm="l1", backbone="vgg16"
 )
-PERCEPTUAL_STAGE = replace(FAST.pixel, steps=1300, loss=DETAIL, rate=6e-4, muon_rate=0.01, batch=4, ema=0.998)
+PERCEPTUAL_STAGE = replace(FAST.pixel, steps=9000, loss=DETAIL, rate=6e-4, muon_rate=0.01, batch=4, ema=0.998)
 
 
 def at_several_sizes(images: ImageSet, sizes: tuple[float, ...], folder: Path) -> Path:

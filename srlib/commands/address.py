@@ -17,7 +17,7 @@ def set_address(url: str, checkout: Path = CHECKOUT) -> str:
     if not PLAIN_URL.fullmatch(url := url.rstrip("/")):
         raise SrlibError(f"give an address like https://github.com/you/srlib, with no spaces or quotes, not {url!r}")
     settings = checkout / "pyproject.toml"
-    before = tomllib.loads(settings.read_text(encoding="utf-8"))["project"]["urls"]["Repository"]
+    before = tomllib.loads(settings.read_text(encoding="utf-8"))["tool"]["srlib"]["address"]
     on_github, changed = GITHUB.fullmatch(url), 0
     # The setting comes last, so that an interrupted run can be repeated.
     for path in (*checkout.glob("notebooks/*.ipynb"), *checkout.glob("docs/*.md"), checkout / "README.md", settings):
