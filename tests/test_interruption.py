@@ -11,8 +11,12 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from torch import nn
 
+import srlib
 from srlib.engine.checkpoints import load_checkpoint
+from srlib.engine.recipes import FAST
+from srlib.engine.workers import LocalExecutor
 from srlib.storage import CHECKOUT
 
 SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT)
@@ -134,3 +138,21 @@ def test_reproduce_sh_goes_on_after_each_signal_and_leaves_no_process_behind(tmp
         finishing.communicate()
         assert finishing.returncode == 0
     assert results(out) == results(tmp_path / "unbroken")
+
+
+def test_closing_the_local_executor_lets_a_training_save(photos, tmp_path):
+    class Stepping(nn.PixelShuffle):
+        def forward(self, maps):
+            if maps.requires_grad:
+                (tmp_path / "stepping").touch()
+            return super().forward(maps)
+
+    with LocalExecutor(1) as workers:
+        recipe = FAST.sized(10**6, 1, batch=2, patch=8)
+        running = workers.submit(
+            srlib.train, photos, tmp_path, nn.Sequential(nn.Conv2d(3, 48, 1), Stepping(4)), recipe=recipe
+        )
+        while not (tmp_path / "stepping").exists():
+            assert not running.done()
+            time.sleep(0.05)
+    assert load_checkpoint(tmp_path / "pixel.checkpoint")["progress"]["seconds"] < 25

@@ -110,6 +110,12 @@ def test_a_tiny_class_is_named_before_any_model_trains(photos, tmp_path):
     assert not list(tmp_path.glob("run/class-*"))
 
 
+def test_a_mistyped_model_is_named_before_any_other_trains(tmp_path):
+    with pytest.raises(srlib.SrlibError, match="4_2: no such weights file"):
+        srlib.train_mmsr("embedded", tmp_path, ["1-2", "1-2", "4_2"], ROUTER, recipe=TINY)
+    assert not list(tmp_path.glob("class-*"))
+
+
 def test_a_trained_mmsr_is_one_file_that_works_like_any_network(tmp_path, photos):
     models = [SRGAN(1, 4, skip=True), MFSR(1, 4, skip=True), SRGAN(2, 4, skip=True)]
     trained = srlib.train_mmsr("embedded", tmp_path / "run", models, ROUTER, recipe=TINY, perceptual_steps=1)
@@ -128,6 +134,12 @@ def test_any_module_can_be_a_classes_model(tmp_path):
     assert not torch.equal(trained.model.models[0][0].weight, own[0].weight)
     with pytest.raises(srlib.SrlibError, match="into=module"):
         srlib.load_model(trained.path)
+    for message, other in {
+        "skip=False": MMSR([own, SRGAN(1, 4, skip=True)()], router),
+        "edges=": MMSR([own, SRGAN(1, 4)()], replace(router, edges=[3])),
+    }.items():
+        with pytest.raises(srlib.SrlibError, match=message):
+            srlib.load_model(trained.path, into=other)
     loaded = srlib.load_model(trained.path, into=MMSR([own, SRGAN(1, 4)()], router))
     np.testing.assert_array_equal(srlib.upscale(PHOTO, loaded), srlib.upscale(PHOTO, trained.model))
 

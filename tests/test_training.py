@@ -130,3 +130,12 @@ def test_a_modules_own_buffers_and_weight_norm_come_through_training(photos, tmp
 
     trained = srlib.train(photos, tmp_path / "run", Own(), recipe=TINY).model
     assert (trained.mask, trained.seen) == (-math.inf, 6)
+
+
+def test_a_module_made_anew_resumes_its_run_and_a_class_is_seeded(photos, tmp_path):
+    first, again = (srlib.train(photos, tmp_path / "a", with_dropout(), recipe=TINY) for _ in range(2))
+    assert torch.equal(first.model[0].weight, again.model[0].weight)
+    one, other = (srlib.train(photos, tmp_path / name, with_dropout, recipe=TINY) for name in "bc")
+    assert one.path.read_bytes() == other.path.read_bytes()
+    with pytest.raises(srlib.SrlibError, match="fingerprint was"):
+        srlib.train(photos, tmp_path / "a", with_dropout().append(nn.ReLU()), recipe=TINY)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from math import ceil
 
 import numpy as np
 
@@ -53,14 +54,17 @@ def read_pairs(images: ImageSet, least_side: int = SCALE, purpose: str = "shrink
 
 
 def fragment_pairs(images: ImageSet, only: TextureClass, most: int = 24) -> list[Pair]:
-    """Fragments of one class, spread evenly over the set, for that class's learning curve."""
+    """Fragments of one class, a few from each image, for that class's learning curve."""
     side, found = only.router.fragment, []
     for pair in read_pairs(images):
-        for top, left in only.corners(pair.lr):
+        corners = only.corners(pair.lr)
+        for top, left in corners[:: ceil(len(corners) / ceil(most / len(images.files))) or 1]:
             lr, hr = (
                 pixels[scale * top : scale * (top + side), scale * left : scale * (left + side)].copy()
                 for pixels, scale in ((pair.lr, 1), (pair.hr, SCALE))
             )
             found.append(Pair(pair.name, lr, hr))
+        if len(found) >= most:
+            break
     only.require(len(found), "selection", least=1)
-    return found[:: -(-len(found) // most)]
+    return found

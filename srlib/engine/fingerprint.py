@@ -11,15 +11,15 @@ from srlib.networks.base import Description
 from srlib.networks.layers import copy_of, require_scale, seeded
 
 
-def describe_network(network: Description | nn.Module) -> dict[str, Any]:
+def describe_network(network: Description | nn.Module, with_weights: bool = True) -> dict[str, Any]:
     """A built-in description as plain data, or a module's class and fingerprint."""
-    details = {"fingerprint": fingerprint(network)} if isinstance(network, nn.Module) else asdict(network)
+    details = {"fingerprint": fingerprint(network, with_weights)} if isinstance(network, nn.Module) else asdict(network)
     if not details.get("flat_gate"):  # an option that is off must not change the keys of stored runs
         details.pop("flat_gate", None)
     return {"class": type(network).__name__} | details
 
 
-def fingerprint(network: nn.Module) -> str:
+def fingerprint(network: nn.Module, with_weights: bool = True) -> str:
     """Covers the weights, and every operation of a forward pass in training and in evaluation.
 
     Source text would miss the helpers and globals that a module uses, and would change with its comments.
@@ -29,7 +29,9 @@ def fingerprint(network: nn.Module) -> str:
     network = copy_of(network).cpu()
     found = hashlib.sha256(repr([parameter.requires_grad for parameter in network.parameters()]).encode())
     for name, tensor in network.state_dict().items():
-        found.update(name.encode() + tensor.float().numpy().tobytes())
+        found.update(
+            name.encode() + (tensor.float().numpy().tobytes() if with_weights else repr(tensor.shape).encode())
+        )
     for training in (True, False):
         with seeded(0), torch.no_grad():
             probe = torch.rand(2, 3, 16, 16)

@@ -31,6 +31,7 @@ from srlib.networks.weights import NAMES, SHIPPED, ModelLike, as_model, is_whole
 from srlib.storage import replacing, require_writable, settings_of, sweep
 
 WATCHED_CROP = 256
+Trainable = ModelLike | Description | Callable[[], nn.Module]
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Trained:
 def train(
     data: DatasetLike,
     out: str | os.PathLike[str],
-    model: ModelLike | Description = "mfsr-small",
+    model: Trainable = "mfsr-small",
     *,
     steps: int | None = None,
     perceptual_steps: int = 0,
@@ -57,19 +58,20 @@ def train(
 ) -> Trained:
     """Train on `data` and write `out/model.safetensors` and `out/curve.csv`. Call it again to resume.
 
-    `model` is a preset's name, a description such as `MFSR(blocks=4)`, a shipped model, a weights file, or a module,
-    which is copied and left as it was. Loaded weights are fine-tuned, at lower rates, unless `recipe` is a `Recipe`.
-    `steps` is the pixel stage's length, by default the recipe's.
+    `model` is a preset's name, a description such as `MFSR(blocks=4)`, a shipped model, a weights file, a class, or a
+    module, which is copied and left as it was. Loaded weights are fine-tuned, at lower rates, unless `recipe` is a
+    `Recipe`. `steps` is the pixel stage's length, by default the recipe's.
     The curve follows the images of `select`, or else a few training images. Nothing is chosen by it.
     With `only`, both are cut down to one class of fragments. `decoded` is a folder that keeps the decoded images.
     A run that diverges or collapses raises `SrlibError`, and writes no weights for that stage.
     """
     out = Path(out).expanduser()
-    network = _network_to_train(model, recipe_of(recipe).skip)
-    is_tuning = isinstance(recipe, str) and getattr(network, "was_loaded", False)
+    require_count("seed", seed, 0)
+    network = network_to_train(model, recipe_of(recipe).skip, seed)
+    was_loaded = getattr(network, "was_loaded", False)
+    is_tuning = was_loaded and isinstance(recipe, str)
     recipe = recipe_of(recipe).for_tuning() if is_tuning else recipe_of(recipe)
     recipe = recipe.within(only.router.fragment) if only else recipe
-    require_count("seed", seed, 0)
     require_count("perceptual steps", perceptual_steps, 0)
     stages = {"pixel": recipe.pixel if steps is None else replace(recipe.pixel, steps=steps)}
     if perceptual_steps:
@@ -81,12 +83,17 @@ def train(
     if select is not None:
         require_disjoint(training=[images], selection=[ImageSet.of(select)])
     watched = ImageSet.of(select) if select is not None else images if only else replace(images, limit=4)
-    identity = {
-        "network": describe_network(network),
-        "image": {name: content[:12] for name, content in images.file_digests.items()},
-        "crop": images.crop,
-        "selection images": watched.digest,
-    } | ({"class": only.spec} if only else {})
+    identity = (
+        {
+            "network": describe_network(
+                network, with_weights=was_loaded
+            ),  # a new module's random ones cannot be repeated
+            "image": {name: content[:12] for name, content in images.file_digests.items()},
+            "crop": images.crop,
+            "selection images": watched.digest,
+        }
+        | ({"class": only.spec} if only else {})
+    )
     trainee = Trainee(network if isinstance(network, nn.Module) else build(network, seed), seed)
     if not any(parameter.requires_grad for parameter in trainee.parameters()):
         raise SrlibError(f"{type(trainee.network).__name__} has no parameters to train")
@@ -108,12 +115,14 @@ def train(
     return Trained(trainee.network, out / "model.safetensors", curve)
 
 
-def _network_to_train(model: ModelLike | Description, skip: bool) -> Description | nn.Module:
+def network_to_train(model: Trainable, skip: bool, seed: int = 0) -> Description | nn.Module:
     if isinstance(model, str) and model in PRESETS:
         return replace(PRESETS[model], skip=skip)
     if isinstance(model, str) and model not in NAMES and not Path(model).expanduser().exists():
         raise SrlibError(f"{model}: no such weights file, and not one of {', '.join((*PRESETS, *SHIPPED))}")
-    network = model if isinstance(model, Description) else copy_of(as_model(model))
+    if isinstance(model, Description):
+        return model
+    network = build(model, seed) if callable(model) and not isinstance(model, nn.Module) else copy_of(as_model(model))
     if isinstance(network, Foreign):
         raise SrlibError(f"{model}: spandrel's networks can upscale and be scored, but only ESRGAN can be trained here")
     return network
@@ -124,6 +133,8 @@ def _refuse_to_overwrite(out: Path, stages: dict[str, Stage]) -> None:
         raise SrlibError(
             f"{out} holds a model but no checkpoint to resume; move the model away, or choose another folder"
         )
+    if (out / "class-0").exists():
+        raise SrlibError(f"{out} holds an MMSR's run; choose another folder")
     if (out / "perceptual.checkpoint").exists() and "perceptual" not in stages:
         raise SrlibError(f"{out} holds a run with a perceptual stage; ask for its steps again to resume it")
 

@@ -5,7 +5,9 @@ import signal
 import threading
 import time
 from collections.abc import Callable
+from concurrent import futures
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any
 
@@ -16,6 +18,7 @@ from srlib.devices import default_device, memory_bytes
 from srlib.engine import gpu
 from srlib.errors import SrlibError
 
+SECONDS_TO_SAVE = 15
 BYTES_PER_WORKER = 3 * 2**30
 GPU_BYTES_PER_WORKER = 16 * 2**30
 
@@ -43,6 +46,7 @@ class LocalExecutor(ThreadPoolExecutor):
     def __init__(self, workers: int, threads: int = 1) -> None:
         super().__init__(workers)
         self._torch_threads = threads
+        self._busy: dict[int, Future[Any]] = {}  # the last job of each process id
         self._processes = [self._process_at(place) for place in range(workers)]
         self._free: SimpleQueue[int] = SimpleQueue()
         for place in range(workers):
@@ -52,7 +56,10 @@ class LocalExecutor(ThreadPoolExecutor):
         def in_a_free_process() -> Any:
             place = self._free.get()
             try:
-                return self._processes[place].submit(function, *args, **kwargs).result()
+                process = self._processes[place]
+                pid = process.submit(os.getpid).result()
+                self._busy[pid] = running = process.submit(function, *args, **kwargs)
+                return running.result()
             except loky.process_executor.TerminatedWorkerError:  # the other jobs get a new one
                 self._processes[place] = self._process_at(place)
                 raise SrlibError("a worker was killed, perhaps for want of memory; run again to go on") from None
@@ -62,8 +69,13 @@ class LocalExecutor(ThreadPoolExecutor):
         return super().submit(in_a_free_process)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = True) -> None:
-        """Stops at once, so that an interrupt does not wait for a training. Checkpoints keep the work."""
+        """An interrupt does not wait for a training to end, only for it to save."""
         super().shutdown(wait=False, cancel_futures=True)
+        busy = {pid: running for pid, running in list(self._busy.items()) if not running.done()}
+        for pid in busy:
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGTERM)
+        futures.wait(busy.values(), SECONDS_TO_SAVE)
         for process in self._processes:
             process.shutdown(kill_workers=True)
 

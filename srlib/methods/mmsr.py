@@ -12,18 +12,18 @@ from typing import Any
 
 import pandas as pd
 
+from srlib.data.pairs import fragment_pairs
 from srlib.data.patches import Patches
 from srlib.data.routing import Router, TextureClass
 from srlib.data.sets import DatasetLike, ImageSet
 from srlib.devices import default_device
 from srlib.engine.recipes import Recipe, recipe_of
-from srlib.engine.training import Trained, train
+from srlib.engine.training import Trainable, Trained, network_to_train, train
 from srlib.engine.workers import side_by_side
 from srlib.errors import SrlibError
 from srlib.networks import MMSR, SRGAN
-from srlib.networks.base import Description
 from srlib.networks.mmsr import require_one_each
-from srlib.networks.weights import ModelLike, save_model
+from srlib.networks.weights import save_model
 from srlib.storage import require_writable
 
 PAPERS_MODELS = ("4-6", "2-2", "4-2")  # §3.2.2, taking the cheaper model where it names two
@@ -42,7 +42,7 @@ def model_x_y(name: str, recipe: Recipe) -> tuple[SRGAN, Recipe]:
 def train_mmsr(
     data: DatasetLike,
     out: str | os.PathLike[str],
-    models: Sequence[ModelLike | Description] = PAPERS_MODELS,
+    models: Sequence[Trainable] = PAPERS_MODELS,
     router: Router | None = None,
     *,
     recipe: str | Recipe = "fast",
@@ -58,10 +58,16 @@ def train_mmsr(
     require_one_each(len(models), router)
     classes = [TextureClass(router, number) for number in range(len(models))]
     arms = [model_x_y(m, recipe_of(recipe)) if isinstance(m, str) and X_Y.fullmatch(m) else (m, recipe) for m in models]
-    if (out / "model.safetensors").exists() and not (out / "class-0").exists():
+    if (
+        any((out / name).exists() for name in ("model.safetensors", "pixel.checkpoint"))
+        and not (out / "class-0").exists()
+    ):
         raise SrlibError(f"{out} holds another model; move it away, or choose another folder")
     require_writable(out)
-    for texture in classes:  # a class that is too small fails now, not after the others have trained
+    for texture, (model, _) in zip(classes, arms, strict=True):  # so that no class fails after the others have trained
+        network_to_train(model, skip=True)
+        if options.get("select") is not None:
+            fragment_pairs(ImageSet.of(options["select"]), texture)
         Patches(ImageSet.of(data), min(patch, router.fragment), out / ".decoded", texture)
     with nullcontext(executor) if executor else side_by_side(len(models)) as workers:
         futures = [

@@ -1,5 +1,6 @@
 """A built-in network as plain data, and back. This is what lets a weights file load by itself."""
 
+import json
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -19,13 +20,32 @@ DESCRIPTIONS = {kind.__name__: kind for kind in (*map(type, PRESETS.values()), R
 
 
 def blueprint(model: Any) -> dict[str, Any] | None:
-    """None for a module of the user's, or an MMSR that holds one."""
+    """None for a module of the user's."""
     if type(model) is MMSR:
         models = [blueprint(member) for member in model.models]
-        return {"network": "MMSR", "config": asdict(model.router), "models": models} if all(models) else None
+        return {"network": "MMSR", "config": asdict(model.router), "models": models}
     if type(model) is Bicubic:
         return {"network": "Bicubic"}
     return {"network": type(model.config).__name__, "config": asdict(model.config)} if is_built_in(model) else None
+
+
+def is_complete(plan: object) -> bool:
+    """Whether it holds no module of the user's."""
+    if not (isinstance(plan, dict) and "network" in plan):
+        return False
+    members = plan.get("models")
+    return not isinstance(members, list) or all(map(is_complete, members))
+
+
+def require_alike(stored: Any, given: dict[str, Any] | None, path: Path) -> None:
+    """Tensors can fit a network that computes something else, such as one without the skip."""
+    if not (given and isinstance(stored, dict) and stored.get("network") == given["network"]):
+        return
+    for name, value in json.loads(json.dumps(given.get("config", {}), default=int)).items():
+        if (saved := stored.get("config", {}).get(name, value)) != value and name not in ("overlap", "shuffle"):
+            raise SrlibError(f"{path}: its {given['network']} has {name}={saved}, and the module has {name}={value}")
+    for members in zip(stored.get("models", ()), given.get("models", ()), strict=False):
+        require_alike(*members, path)
 
 
 def blank_for(plan: dict[str, Any], tensors: dict[str, Tensor], path: Path) -> nn.Module:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from srlib.devices import default_device
 from srlib.errors import SrlibError
 from srlib.networks.bicubic import Bicubic
-from srlib.networks.blueprints import blank_for, blueprint
+from srlib.networks.blueprints import blank_for, blueprint, is_complete, require_alike
 from srlib.networks.presets import PRESETS
 from srlib.storage import check_stamp, replacing, stamp
 
@@ -72,9 +72,10 @@ def _read(name_or_path: str | os.PathLike[str], into: nn.Module | None) -> nn.Mo
     check_stamp("weights", header, path)
     tensors = safetensors.torch.load_file(path)
     if into is None:
-        if "network" not in header:
+        if not is_complete(header):
             raise SrlibError(f"{path}: holds a {header.get('class')}; load it with srlib.load_model(path, into=module)")
         into = blank_for(header, tensors, path)
+    require_alike(header, blueprint(into), path)
     return _fill(into, tensors, path)
 
 

@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from srlib.data.pairs import read_pairs
+from srlib.data.pairs import fragment_pairs, read_pairs
 from srlib.data.patches import Patches
 from srlib.data.resize import SCALE
 from srlib.data.sets import require_disjoint
@@ -30,6 +30,8 @@ def check_inputs(jobs: list[Job], store: LocalStore) -> None:
         pretrained_file(backbone)
     for images, patch, only in dict.fromkeys((job.images, job.stage.patch, job.only) for job in trainings):
         Patches(images, patch, store.workshop.decoded, only)
+    for watched, only in dict.fromkeys((job.watched, job.only) for job in trainings):
+        deque(fragment_pairs(watched, only) if only else read_pairs(watched), maxlen=0)
     measurements = [job for job in jobs if isinstance(job, Measurement)]
     for images, least_side, purpose in dict.fromkeys((job.images, *_needs(job)) for job in measurements):
         deque(read_pairs(images, least_side, purpose), maxlen=0)

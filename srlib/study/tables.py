@@ -47,8 +47,11 @@ def relative_to(scores: pd.DataFrame, arm: str) -> pd.DataFrame:
 
 
 def intervals(per_seed: pd.DataFrame) -> pd.DataFrame:
-    """From seeds by arms to one row an arm, with its `mean` and, under "mean ±", half its 95% interval."""
-    found = {arm: estimate(per_seed[arm]) for arm in per_seed}
+    """From seeds by arms to one row an arm, with its `mean` and, under "mean ±", half its 95% interval.
+
+    A seed whose run failed is NaN. It is left out, as in `summarise`.
+    """
+    found = {arm: estimate(per_seed[arm].dropna()) for arm in per_seed}
     table = pd.DataFrame([{"mean": one.mean, "mean ±": one.high - one.mean} for one in found.values()], list(found))
     return table.rename_axis(per_seed.columns.name)
 
