@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import nbformat
 import pytest
@@ -39,7 +40,8 @@ def test_names_are_checked_with_no_package_installed(arguments, message, tmp_pat
 
 
 def test_parameters_arrive_as_values():
-    shared = reproduce._share_out({"depths": "[2, 3]", "seeds": "4"}, NOTEBOOKS)
+    shared = reproduce._share_out({"depths": "[2, 3]", "seeds": "4", "images": "mine"}, NOTEBOOKS)
+    assert shared[CHECKOUT / "notebooks/13_your_own_idea.ipynb"]["images"] == str(Path.cwd() / "mine")
     assert shared[CHECKOUT / "notebooks/06_amfsr_rrdb_compression.ipynb"] == {"depths": [2, 3], "seeds": 4}
     assert shared[CHECKOUT / "notebooks/00_start_here.ipynb"] == {"seeds": 4}
     assert [reproduce._value(text) for text in ("false", "psnr,ssim")] == [False, "psnr,ssim"]

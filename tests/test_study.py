@@ -1,5 +1,6 @@
 import os
 import shutil
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -244,3 +245,19 @@ def test_a_crop_is_the_square_with_the_most_texture_and_only_embedded_ones_are_p
     run_here(study)
     np.testing.assert_array_equal(own.pictures()["original"], image[32:64, 80:112])
     assert [runner._may_be_published(crop.jobs[0][2], study.store) for crop in (own, embedded)] == [False, True]
+
+
+def test_two_processes_that_want_the_same_job_do_it_once(tmp_path):
+    log = str(tmp_path / "log")
+
+    def slow(network, pair):
+        with open(log, "a") as file:  # noqa: PTH123
+            print(pair.name, file=file)
+        time.sleep(1)
+        return {"value": 1}
+
+    study = new_study()
+    experiment = study.measure({"": Arm(Bicubic, 0)}, slow, on=TEST)
+    with LocalExecutor(2) as executor:
+        list(executor.map(study.store.perform, study.planned * 2))
+    assert (tmp_path / "log").read_text().split() == experiment.rows()["image"].tolist() == ["astronaut", "chelsea"]

@@ -101,6 +101,8 @@ def _share_out(given: dict[str, str], notebooks: list[Path]) -> dict[Path, dict[
     declared = {path: _parameter_names(path) - {"profile", "compute"} for path in notebooks}
     for name in given:
         require_choice("parameter", name, sorted(set().union(*declared.values())))
+    if "images" in given:  # a notebook runs in its own folder
+        given = given | {"images": str(Path(given["images"]).expanduser().absolute())}
     return {path: {name: _value(text) for name, text in given.items() if name in declared[path]} for path in notebooks}
 
 

@@ -13,6 +13,7 @@ from typing import Any
 
 import loky
 import torch
+from tqdm import tqdm
 
 from srlib.devices import default_device, memory_bytes
 from srlib.engine import gpu
@@ -87,6 +88,7 @@ def _settle(place: int, threads: int, parent: int) -> None:
     # Loky would take the loaded metrics for a leak, and restart the worker to be rid of them.
     loky.process_executor._MAX_MEMORY_LEAK_SIZE = BYTES_PER_WORKER
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the parent too, which stops its workers
+    tqdm.set_lock(threading.RLock())  # its own is a semaphore, which a stopped worker would leak with a warning
     threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
     if torch.cuda.is_available():
         torch.cuda.set_device(place % torch.cuda.device_count())
