@@ -36,7 +36,7 @@ def test_folded_doubling_gives_the_output_and_gradients_of_the_plain_one_in_floa
 
 @pytest.mark.parametrize("size", [(1, 1), (16, 9), (13, 7), (45, 70), (90, 3), (3, 300)])
 def test_a_winograd_block_gives_the_plain_ones_output_whole_or_in_tiles(size, monkeypatch):
-    monkeypatch.setattr(winograd, "TILE_VALUES", 32 * 24**2)
+    monkeypatch.setattr(winograd, "TILE_PIXELS", 24**2)
     block, features = DenseBlock(32, 16), torch.randn(2, 32, *size)
     with torch.no_grad():
         torch.testing.assert_close(WinogradBlock(block)(features), block(features), atol=2e-5, rtol=0)

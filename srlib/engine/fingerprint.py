@@ -36,7 +36,10 @@ def fingerprint(network: nn.Module, with_weights: bool = True) -> str:
         with seeded(0), torch.no_grad():
             probe = torch.rand(2, 3, 16, 16)
             network.train(training)
-            graph = make_fx(lambda lr: require_scale(lr, network(lr)), _error_on_data_dependent_ops=False)(probe)
+            # Before dispatch, the operations are the module's own, and do not change with torch's version.
+            graph = make_fx(
+                lambda lr: require_scale(lr, network(lr)), pre_dispatch=True, _error_on_data_dependent_ops=False
+            )(probe)
         found.update(graph.code.encode())
         for constant in graph.buffers():  # tensors that the module reads without owning them
             found.update(constant.float().numpy().tobytes())

@@ -23,7 +23,7 @@ PRODUCTS = len(POINTS) + 1
 ROWS = PRODUCTS - 2
 REACH = 5  # five 3×3 convs
 LEAST_WIDTH, LEAST_VALUES = 32, 2**17  # below these, the transforms cost more than they save
-TILE_VALUES = 2**20  # of a tile's input, so that its transforms stay in the cache
+TILE_PIXELS = 2**14  # of a tile, so that its transforms stay in the cache
 
 
 def _evaluation(terms: int) -> np.ndarray:
@@ -58,7 +58,7 @@ class WinogradBlock(nn.Module):
         filters = [_transform_filter(layer.weight, width // 2) for layer in self.block.convs]
         result, whole = torch.empty_like(features, memory_format=torch.channels_last), Tile(0, rows, 0, columns)
         for image, target in zip(features.permute(0, 2, 3, 1), result.permute(0, 2, 3, 1), strict=True):
-            for tile in whole.split(TILE_VALUES // width, REACH, ROWS):
+            for tile in whole.split(TILE_PIXELS, REACH, ROWS):
                 outer = tile.grown(REACH, whole)
                 residual = self._residual(image[outer.inside(whole)], filters)[tile.inside(outer)]
                 torch.add(image[tile.inside(whole)], residual, alpha=RESIDUAL_SCALE, out=target[tile.inside(whole)])
