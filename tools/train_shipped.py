@@ -48,10 +48,9 @@ def main() -> None:
     out = options.out
     training = at_several_sizes(TRAINING, SIZES, out / "training")
     selection = at_several_sizes(SELECTION, (0.5,), out / "selection")
-    name, start, stage = {
-        "psnr": ("amfsr-lite-psnr", NETWORK, PSNR_STAGE),
-        "perceptual": ("amfsr-lite", "amfsr-lite-psnr", PERCEPTUAL_STAGE),
-    }[options.stage]
+    is_first = options.stage == "psnr"
+    name, stage = ("amfsr-lite-psnr", PSNR_STAGE) if is_first else ("amfsr-lite", PERCEPTUAL_STAGE)
+    start = NETWORK if is_first else "amfsr-lite-psnr"
     trained = srlib.train(training, out / options.stage, start, recipe=replace(FAST, pixel=stage), select=selection)
     gated = replace(NETWORK, flat_gate=True)()  # the gate has no weights
     gated.load_state_dict(trained.model.state_dict())

@@ -1,6 +1,6 @@
 """The perceptual loss of the shipped model. It is ours, and no experiment on the papers uses it.
 
-Eq. 4 needs days before it draws texture. These terms ask for texture directly, and get there in an hour. All but the
+Eq. 4 is slow to draw texture. These terms ask for texture directly, and get there in an hour. All but the
 last share one pass through VGG16. AlexNet, whose LPIPS is the judge, has no part in them.
 """
 
@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from srlib.engine.backbones import lpips_heads
 from srlib.engine.losses import VGGFeatures
 
-LAYERS = {"relu1": 64, "relu2": 128, "relu3": 256, "relu4": 512}  # LPIPS's fifth adds time, and nothing else
+LAYERS = {"relu1": 64, "relu2": 128, "relu3": 256, "relu4": 512}  # LPIPS's fifth only added time in our trials
 TEXTURED = 3  # the finest of them
 TEXTURE_WINDOW = 12  # HR pixels
 
@@ -67,6 +67,7 @@ def energy_loss(sr: Tensor, hr: Tensor) -> Tensor:
     for window in (8, 4, 4):
         coarser = F.avg_pool2d(images, 2)
         octave = images - F.interpolate(coarser, images.shape[2:], mode="bilinear")
-        distances.append(F.l1_loss(*(F.avg_pool2d(octave.square(), window) + 1e-5).log().chunk(2)))
+        ours, theirs = (F.avg_pool2d(octave.square(), window) + 1e-5).log().chunk(2)
+        distances.append(F.l1_loss(ours, theirs))
         images = coarser
     return torch.stack(distances).sum()
