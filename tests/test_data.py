@@ -7,11 +7,12 @@ import torch
 from PIL import Image
 
 from srlib import SrlibError
+from srlib.data.folders import list_images
 from srlib.data.images import read_rgb
 from srlib.data.pairs import read_pair, read_pairs
 from srlib.data.patches import Patches
 from srlib.data.resize import shrink
-from srlib.data.sets import ImageSet, list_images, require_disjoint
+from srlib.data.sets import ImageSet, require_disjoint
 from srlib.study.profiles import PROFILES
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -83,3 +84,15 @@ def test_a_timing_has_the_whole_node(tmp_path):
 def test_an_unknown_partition_is_named(tmp_path):
     with pytest.raises(SrlibError, match="unknown partition 'gpu': choose from test"):
         SlurmExecutor("gpu", tmp_path)
+
+
+def test_ctrl_c_cancels_the_jobs(tmp_path):
+    def queued():
+        return subprocess.check_output(["squeue", "--noheader", "--states=PENDING,RUNNING"], text=True)
+
+    running = start([CHECKOUT / "reproduce.sh", "--profile", "smoke", "3", "--slurm", "test"], tmp_path)
+    while len(queued().splitlines()) < 10:
+        assert running.poll() is None
+        time.sleep(0.2)
+    running.send_signal(signal.SIGINT)
+    assert running.wait() == 130 and not queued()

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from itertools import chain, count
 from pathlib import Path
 
+from srlib.data.folders import list_images, mention_other_files
 from srlib.data.images import is_our_output
-from srlib.data.sets import list_images, mention_other_files
 
 
 def plan_outputs(inputs: Sequence[Path], out: Path) -> tuple[dict[Path, Path], list[str]]:
