@@ -130,7 +130,9 @@ def test_each_damaged_file_gets_one_line_and_the_rest_are_done(cat, tmp_path, ca
     assert main(["upscale", str(folder), "-o", str(tmp_path / "out"), "--model", "bicubic"]) == 1
     printed = capsys.readouterr()
     assert printed.out.split() == [str(tmp_path / "out" / "good.png")]
-    named = [line.split(": ")[1] for line in printed.err.splitlines() if "notes.txt" not in line]
+    passed_over, *faults = printed.err.splitlines()
+    assert passed_over.endswith("not named as an image: notes.txt")
+    named = [line.split(": ")[1] for line in faults]
     assert named == [str(folder / name) for name in ("cut.jpg", "cut.png", "cut16.png", "empty.png", "phone.heic")]
 
 
