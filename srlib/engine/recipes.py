@@ -105,6 +105,10 @@ class Recipe:
         muon_rate = self.pixel.muon_rate and self.pixel.muon_rate / TUNING_DIVISOR
         return replace(self, pixel=replace(self.pixel, rate=self.pixel.rate / TUNING_DIVISOR, muon_rate=muon_rate))
 
+    def with_elastic_depth(self) -> "Recipe":
+        """A block then sees half of the patches, on average, so the pixel stage's batch is doubled."""
+        return replace(self, pixel=replace(self.pixel, elastic=True, batch=2 * self.pixel.batch))
+
     def within(self, side: int) -> "Recipe":
         """With patches that fit in a fragment of this side."""
         return self.sized(self.pixel.steps, self.perceptual.steps, patch=side) if self.pixel.patch > side else self

@@ -72,7 +72,8 @@ def run_stage(
         progress = stored["progress"]
     curve, sums = progress["curve"], {name: value.to(device) for name, value in progress["sums"].items()}
     started, last_saved = time.perf_counter() - progress["seconds"], time.perf_counter()
-    marks = np.linspace(0, stage.steps, min(max(stage.steps // 10, 1), 20) + 1).round().astype(int).tolist()
+    points = np.clip(stage.steps // 10, 1, 10 if stage.steps < 1000 else 20)  # each costs several steps' time
+    marks = np.linspace(0, stage.steps, points + 1).round().astype(int).tolist()
 
     def mark(step: int) -> None:
         means = {name: float(sums.pop(name)) / (step - curve[-1]["step"]) for name in list(sums)}

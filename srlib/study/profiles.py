@@ -94,6 +94,7 @@ class Profile:
 _CROPS = ImageSet("embedded", crop=200)  # the least for NIQE
 _TINY_CROPS = ImageSet("embedded", crop=48)
 _SET5, _SET14, _BSD100 = ImageSet("Set5"), ImageSet("Set14"), ImageSet("BSD100")
+_SOME_BSD100 = replace(_BSD100, limit=25)
 
 QUICK = Profile(
     "quick",
@@ -136,18 +137,27 @@ CPU = Profile(
     "cpu",
     width=16,
     seeds=3,
-    recipe=FAST.sized(500, 150, batch=8, patch=24, discriminator_width=16),
+    recipe=FAST.sized(500, 150, batch=4, patch=24, discriminator_width=16),
     metrics=("psnr", "ssim", "lpips", "niqe"),
     train=ImageSet("DIV2K-train", stop=-8, limit=100),
     select=ImageSet("DIV2K-train", start=-8, crop=256),
+    tests=(_SET5, _SET14, _SOME_BSD100, ImageSet("DIV2K", limit=3)),
+    depth_tests=(_SET5, _SET14, _SOME_BSD100),
+    ablation_test=_SOME_BSD100,
+    texture_tests=(_SET14, _SOME_BSD100),
+    base_test=ImageSet("Urban100", limit=5),
+    routing_test=ImageSet("DIV2K", limit=6),
+)
+GPU = replace(
+    CPU,
+    name="gpu",
+    width=64,
+    recipe=FAST.sized(1000, 300, batch=16, patch=32),
     tests=(_SET5, _SET14, _BSD100, ImageSet("DIV2K", limit=6)),
     depth_tests=(_SET5, _SET14, _BSD100),
     ablation_test=_BSD100,
     texture_tests=(_SET14, _BSD100),
-    base_test=ImageSet("Urban100", limit=5),
-    routing_test=ImageSet("DIV2K", limit=6),
 )
-GPU = replace(CPU, name="gpu", width=64, recipe=FAST.sized(1000, 300, batch=16, patch=32))
 FULL = replace(
     GPU,
     name="paper",
