@@ -72,7 +72,7 @@ def run_stage(
         progress = stored["progress"]
     curve, sums = progress["curve"], {name: value.to(device) for name, value in progress["sums"].items()}
     started, last_saved = time.perf_counter() - progress["seconds"], time.perf_counter()
-    points = np.clip(stage.steps // 10, 1, 10 if stage.steps < 1000 else 20)  # each costs several steps' time
+    points = np.clip(round(0.44 * stage.steps**0.5), 1, 20)  # few in a short run: each costs several steps' time
     marks = np.linspace(0, stage.steps, points + 1).round().astype(int).tolist()
 
     def mark(step: int) -> None:
