@@ -15,7 +15,7 @@ from typing import Any
 from srlib.errors import SrlibError, some_of
 
 CHECKOUT = Path(__file__).resolve().parents[1]
-FORMATS = {"weights": 1, "checkpoint": 1, "record": 1, "search": 1}
+FORMATS = {"weights": 1, "checkpoint": 1, "record": 1, "search": 1, "verdicts": 1}
 
 
 def stamp(kind: str) -> dict[str, Any]:
@@ -53,6 +53,24 @@ def replacing(path: Path) -> Iterator[Path]:
     finally:
         with suppress(OSError):
             aside.unlink()
+
+
+def write_json(kind: str, path: Path, content: dict[str, Any]) -> None:
+    """With its stamp, and an entry to a line."""
+    lines = (
+        f"{json.dumps(name)}: {json.dumps(value, default=float)}" for name, value in (stamp(kind) | content).items()
+    )
+    with replacing(path) as aside:
+        aside.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
+def read_json(kind: str, path: Path) -> dict[str, Any]:
+    try:
+        stored = json.loads(path.read_bytes())
+    except ValueError:
+        raise Damaged(f"{path}: the {kind} file is damaged") from None
+    check_stamp(kind, stored, path)
+    return stored
 
 
 def sweep(folder: Path) -> None:

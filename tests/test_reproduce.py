@@ -8,12 +8,9 @@ import pytest
 
 from srlib.commands import reproduce
 from srlib.commands.environment import environment_with, requirements
-from srlib.engine.recipes import FAST
 from srlib.errors import SrlibError
 from srlib.storage import CHECKOUT
 from srlib.study import runner
-from srlib.study.profiles import results_folder
-from srlib.study.stores import PublishedStore
 
 NOTEBOOKS = sorted((CHECKOUT / "notebooks").glob("*.ipynb"))
 
@@ -64,7 +61,7 @@ def test_a_run_from_another_folder_writes_its_tables_and_a_second_trains_nothing
     assert first.returncode == 0, first.stderr
     assert "2 trainings" in first.stdout
     out = tmp_path / "my résultats" / "smoke"
-    for file in ("tables/00_protocol.csv", "tables/00_protocol.md", "figures/00_first_picture.png"):
+    for file in ("tables/00_protocol.csv", "tables/00_protocol.md", "figures/00_first_picture.png", "index.html"):
         assert (out / file).stat().st_size > 100
     assert "Computed here" in (out / "notebooks" / "00_start_here.ipynb").read_text()
     assert "0 trainings,   0 other jobs" in reproduce_sh(*arguments, "--dry-run", cwd=tmp_path).stdout
@@ -84,35 +81,6 @@ def test_a_failure_names_the_notebook_and_the_cell(failing, cell, tmp_path, monk
     nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=metadata), tmp_path / "99_broken.ipynb")
     with pytest.raises(SrlibError, match=rf"99_broken.ipynb failed in cell {cell} \(`1 / 0`\): ZeroDivisionError"):
         runner.reproduce({tmp_path / "99_broken.ipynb": {}}, "smoke", dry_run=False)
-
-
-def has_little_to_learn(run):
-    """Fine-tuning, and the smoothest of MMSR's classes."""
-    return run.stage.rate < FAST.pixel.rate or (run.only and run.only.number == 0)
-
-
-@pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda path: path.stem)
-def test_the_published_records_cover_each_notebook_and_every_pixel_stage_learned(notebook):
-    study = runner.plan(notebook, "quick", {}, compute=False)
-    study.run()
-    records = [study.store.record(job) for job in study.planned]
-    first_stages = [run for job in study.planned for run in job.lineage if not run.parents]
-    curves = [study.store.record(run)["curve"] for run in first_stages if not has_little_to_learn(run)]
-    assert records and all(curve[-1]["rgb_psnr"] > curve[0]["rgb_psnr"] for curve in curves)
-
-
-@pytest.mark.slow
-def test_todays_code_still_gives_a_published_record(tmp_path, monkeypatch):
-    """If this fails after a deliberate change, raise TRAINING_REVISION or SCORING_REVISION and publish again."""
-    monkeypatch.setenv("SRLIB_OUT", str(tmp_path))
-    study = runner.plan(NOTEBOOKS[0], "quick", {})
-    study.run()
-    for job in (job for job in study.planned if "metrics" in job.probe_description):
-        ours, published = (
-            store.record(job)["rows"] for store in (study.store, PublishedStore(results_folder("quick")))
-        )
-        for metric, tolerance in {"psnr": 0.1, "ssim": 0.005, "lpips-vgg": 0.01}.items():
-            assert ours[metric] == pytest.approx(published[metric], abs=tolerance)
 
 
 @pytest.mark.slow

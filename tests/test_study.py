@@ -15,7 +15,7 @@ import srlib
 from srlib.data.sets import ImageSet
 from srlib.engine.workers import LocalExecutor
 from srlib.networks import Bicubic
-from srlib.study import jobs, runner
+from srlib.study import jobs, publishing
 from srlib.study.experiments import Arm
 from srlib.study.notebook import Study
 from srlib.study.profiles import SMOKE
@@ -244,7 +244,7 @@ def test_a_crop_is_the_square_with_the_most_texture_and_only_embedded_ones_are_p
     own, embedded = (study.picture({}, images, side=32) for images in (ImageSet.of(tmp_path / "own"), TEST))
     run_here(study)
     np.testing.assert_array_equal(own.pictures()["original"], image[32:64, 80:112])
-    assert [runner._may_be_published(crop.jobs[0][2], study.store) for crop in (own, embedded)] == [False, True]
+    assert [publishing._may_be_published(crop.jobs[0][2], study.store) for crop in (own, embedded)] == [False, True]
 
 
 def test_two_processes_that_want_the_same_job_do_it_once(tmp_path):

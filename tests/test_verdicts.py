@@ -6,8 +6,9 @@ import pytest
 from scipy import stats
 
 from srlib.study import tables
+from srlib.study.ledger import entry_for
 from srlib.study.profiles import CPU, QUICK
-from srlib.study.verdicts import Part, estimate, gain, judge, rank_correlation
+from srlib.study.verdicts import Part, conclude, estimate, gain, judge, rank_correlation
 
 
 def scores_of(**arms):
@@ -66,6 +67,9 @@ def test_the_detectable_effect_is_found_about_four_times_in_five():
         (Part("", [0.3, -0.2, 0.1], paper=0.1), "inconclusive", "inconclusive"),
         (Part("", [0, 0, 0]), "inconclusive", ""),
         (Part("", [0.1]), "not testable here", ""),
+        (Part("", [0.80, 0.81, 0.82], null=1, paper=1.62), "contradicted", "contradicted"),
+        (Part("", [2.0, 2.1, 2.2], -1, null=5), "supported", ""),
+        (Part("", 24.06, paper=23.9, is_count=True), "supported", ""),
     ],
 )
 def test_direction_and_size_are_judged_apart(part, direction, size):
@@ -109,3 +113,28 @@ def test_the_rank_correlations_interval_covers_the_truth():
     found = [rank_correlation(*sample.T) for sample in samples]
     assert found[0]["ρ"] == pytest.approx(stats.spearmanr(samples[0]).statistic)
     assert np.mean([one["low"] <= truth <= one["high"] for one in found]) == pytest.approx(0.95, abs=0.03)
+
+
+def test_a_claims_row_shows_its_weakest_part_and_prefers_one_that_the_paper_sizes():
+    strong, weak = Part("strong", [5.0, 5.1, 5.2], paper=5), Part("weak", [-1.0, -1.1, -1.3], -1, paper=-1)
+    weakest, fails = Part("unsized", [1.0, 1.2, 1.5]), Part("fails", [-2.0, -2.01, -2.02])
+    rows = [
+        conclude(parts, CPU)
+        for parts in ([strong, weak, weakest], [strong, fails], [Part("", [], needs=("PI",)), weak])
+    ]
+    assert [(row["measure"], row["verdict"], row["note"]) for row in rows] == [
+        ("weak", "supported", ""),
+        ("fails", "contradicted", ""),
+        ("weak", "not testable here", "a part needs PI"),
+    ]
+
+
+def test_a_verdict_near_the_line_does_not_survive_sharing_the_5_percent_among_26():
+    clear, near = [10.0, 10.1, 10.2], [1.0, 1.2, 1.5]
+    assert stats.ttest_1samp(clear, 0).pvalue < 0.05 / 26 < stats.ttest_1samp(near, 0).pvalue < 0.05
+    given = {"A4": [Part("", clear)], "A5": [Part("", near)], "A1": [Part("another notebook's", clear)]}
+    claims = entry_for("03_amfsr_ablation", given, CPU)["claims"]
+    assert {name: (row["verdict"], row["strict"]) for name, row in claims.items()} == {
+        "A4": ("supported", "supported"),
+        "A5": ("supported", "inconclusive"),
+    }

@@ -65,12 +65,12 @@ def main(argv: Sequence[str]) -> int:
     if (python := environment_with("notebooks")) != sys.executable:
         os.execv(python, [python, "-P", "-m", "srlib.commands.reproduce", *argv])
 
-    from srlib.study import runner
+    from srlib.study import publishing, runner
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop)
     if command == "publish":
-        runner.publish(parameters, options.profile)
+        publishing.publish(notebooks, options.profile)
     else:
         runner.reproduce(parameters, options.profile, options.dry_run)
     return 0

@@ -12,7 +12,7 @@ from srlib.data.routing import Router, TextureClass
 from srlib.engine.recipes import Recipe
 from srlib.errors import SrlibError, require_choice
 from srlib.networks.mmsr import require_one_each
-from srlib.study.jobs import Calculation, Measurement, Training
+from srlib.study.jobs import Calculation, Measurement, Training, with_lineages
 from srlib.study.probes import decode_picture
 from srlib.study.stores import LocalStore, PublishedStore
 
@@ -61,7 +61,7 @@ class Experiment:
     def rows(self) -> pd.DataFrame:
         """What was measured, with `arm`, `seed`, `dataset`, `image` and `status`.
 
-        A run that diverged or collapsed is not measured. It has one row, with its status and no values.
+        A run that diverged, collapsed or is not run yet has one row, with its status and no values.
         """
         tables = []
         for arm, seed, job in self.jobs:
@@ -116,8 +116,8 @@ class Experiment:
 
     def environments(self) -> pd.DataFrame:
         """The hardware, versions and commits that the records were made with."""
-        jobs = [one for _, _, job in self.jobs for one in (*job.lineage, job)]
-        return pd.DataFrame(self.store.record(job)["environment"] for job in jobs).drop_duplicates()
+        jobs = with_lineages(job for _, _, job in self.jobs)
+        return pd.DataFrame(self.store.record(job)["environment"] for job in jobs).dropna().drop_duplicates()
 
     def _trainings(self) -> Iterator[tuple[str, int, int, Training]]:
         for (arm, seed), job in {(arm, seed): job for arm, seed, job in self.jobs}.items():

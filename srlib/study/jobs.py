@@ -1,7 +1,7 @@
 """The kinds of job (a training, a measurement, a calculation): frozen specs that know their own keys."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -187,6 +187,11 @@ class Calculation(Job):
     @property
     def spec(self) -> dict[str, Any]:
         return {"function": self.description, "search revision": SEARCH_REVISION}
+
+
+def with_lineages(jobs: Iterable[Job]) -> list[Job]:
+    """The jobs and the trainings that they rest on, each once."""
+    return list({one.spec_key: one for job in jobs for one in (*job.lineage, job)}.values())
 
 
 def slurm_partition() -> str:

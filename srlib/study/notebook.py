@@ -1,26 +1,32 @@
 """`Study`: what a notebook holds in order to plan experiments, run them and keep its tables and figures."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 from IPython.display import Markdown, display
 from matplotlib.figure import Figure
 
 from srlib.data.sets import DatasetLike
 from srlib.engine.metrics import METRICS
-from srlib.errors import require_choice, require_count
+from srlib.errors import SrlibError, require_choice, require_count
 from srlib.study import plots, tables
 from srlib.study.checks import check_inputs, check_roles
+from srlib.study.claims import CAVEAT
 from srlib.study.executors import default_executor, run_jobs
-from srlib.study.jobs import Training, slurm_partition
+from srlib.study.jobs import Training, slurm_partition, with_lineages
+from srlib.study.ledger import Entry, Ledger, entry_for
+from srlib.study.listings import Listing, complete_profiles
 from srlib.study.plans import Plan
-from srlib.study.profiles import PROFILES, Profile, out_folder, record_list, results_folder
+from srlib.study.profiles import PROFILES, Profile, out_folder, results_folder
+from srlib.study.records import NOT_RUN
 from srlib.study.stores import LocalStore, PublishedStore
+from srlib.study.verdicts import COLUMNS, Part
 from srlib.text import markdown_text
 
 
@@ -29,7 +35,7 @@ class Study(Plan):
 
     Without `compute`, the results are the published records of the profile, and nothing is trained or written.
     With it, they are this machine's, under `out/<profile>/`. `profile=None` takes `SRLIB_PROFILE` if that is
-    set; otherwise the largest profile in which this notebook is published, or `quick` when computing.
+    set; otherwise the largest profile in which this notebook is published in full, or `quick` when computing.
     `images` is a folder of your own, split for training, selection and testing. It implies `compute`.
     """
 
@@ -50,9 +56,10 @@ class Study(Plan):
         profile = profile.with_fresh_sets() if images is None else profile.on_folder(images)
         self.compute = compute or profile.name == "smoke"  # which takes seconds, and is never published
         self.out = out_folder(profile.name)
-        super().__init__(
-            profile, LocalStore(self.out) if self.compute else PublishedStore(results_folder(profile.name))
-        )
+        published = PublishedStore(results_folder(profile.name), Listing(profile.name, name).awaited)
+        super().__init__(profile, LocalStore(self.out) if self.compute else published)
+        self.ledger = Ledger(self.store.folder)
+        self.entry: Entry | None = None  # this notebook's verdicts
         plots.use_style()
 
     def run(self, executor: Executor | None = None) -> None:
@@ -62,6 +69,11 @@ class Study(Plan):
             while True:
                 if workers and isinstance(self.store, LocalStore):
                     trained_now += self._do_missing(self.store, workers)
+                elif any(followed.rounds for followed in self.followed) and self.store.missing(self.planned):
+                    raise SrlibError(
+                        f"results/{self.profile.name} lacks runs that this notebook's later rounds depend on: "
+                        "set compute = True to make them here"
+                    )
                 if not self.advance():
                     break
         display(Markdown(self._provenance(trained_now)))
@@ -82,11 +94,40 @@ class Study(Plan):
         scale = scale or self.profile.scale
         if self.compute:
             tables.save(table, caption, scale, self._path("tables", name))
-        display(Markdown(tables.to_markdown(table if show is None else show, caption, scale)))
+        self._show(
+            "table", name, {"text/markdown": tables.to_markdown(table if show is None else show, caption, scale)}
+        )
 
     def figure(self, name: str, figure: Figure, *, scale: str = "") -> None:
         """Show a figure with its scale. When computing, also write it as PNG and PDF."""
-        plots.finish(figure, scale or self.profile.scale, self._path("figures", name) if self.compute else None)
+        stem = self._path("figures", name) if self.compute else None
+        self._show("figure", name, plots.finish(figure, scale or self.profile.scale, stem))
+
+    def verdicts(self, claims: Mapping[str, Sequence[Part]], caption: str) -> None:
+        """Judge each claim by its parts, and show that. When computing, also enter it in the profile's `claims.csv`."""
+        if not self.compute and self.store.missing(self.planned):
+            claims = {name: [_awaiting(part) for part in parts] for name, parts in claims.items()}
+        self.entry = entry_for(self.name, claims, self.profile)
+        if self.compute:
+            self.ledger.enter(self.name, self.entry)
+        table, wholes = pd.DataFrame(self.entry["parts"], columns=COLUMNS), self.entry["claims"]
+        self.table("verdicts", table if wholes else table.drop(columns="paper"), caption, scale=self._scales(claims))
+        if wholes:
+            lines = [f"- **{name}: {row['verdict']}**{_remarks(row)}" for name, row in wholes.items()]
+            display(Markdown("\n".join([*lines, "", CAVEAT])))
+
+    def _scales(self, claims: Mapping[str, Sequence[Part]]) -> str:
+        """Each scale, with the claims that rest on it if there are several."""
+        names: dict[str, dict[str, None]] = {}
+        for name, parts in claims.items():
+            for part in parts:
+                names.setdefault(part.scale or self.profile.scale, {})[name] = None
+        return ". ".join(f"{', '.join(own)}: " * (len(names) > 1) + scale for scale, own in names.items())
+
+    def _show(self, kind: str, name: str, content: dict[str, str]) -> None:
+        """The report finds an output by its label."""
+        label = {"name": f"{name.replace('_', ' ').capitalize()} ({kind})", "computed": self.compute}
+        display(content | {"text/plain": label["name"]}, raw=True, metadata={"srlib": label})
 
     def _path(self, kind: str, name: str) -> Path:
         return self.out / kind / f"{self.name.partition('_')[0]}_{name}"
@@ -108,29 +149,40 @@ class Study(Plan):
 
     def _provenance(self, trained_now: int) -> str:
         runs = {run.spec_key: run for job in self.planned for run in job.lineage}
-        records = {job.spec_key: self.store.record(job) for job in (*runs.values(), *self.planned)}
+        records = {job.spec_key: self.store.record(job) for job in with_lineages(self.planned)}
+        awaited = sum(record["status"] == NOT_RUN for record in records.values())
+        machines = {record["environment"]["hardware"] for record in records.values() if record["status"] != NOT_RUN}
         sets = {(images["name"], images["images"]) for record in records.values() for images in record["data"]}
-        hardware = ", ".join(sorted({record["environment"]["hardware"] for record in records.values()}))
         lines = [
             "**Computed here.**" if self.compute else "**Published records**; set `compute = True` to make your own.",
-            f"Hardware: {markdown_text(hardware)}.",
+            f"Hardware: {markdown_text(', '.join(sorted(machines)))}." * bool(machines),
+            f"**{awaited} of {len(records)} jobs are {NOT_RUN}**, and the tables say which." * bool(awaited),
         ]
         if runs:
             now = f", {trained_now} of them just now" * self.compute
             images = ", ".join(tables.set_label(*images) for images in sorted(sets))
             lines += [markdown_text(f"{len(runs)} trainings{now}; {self.profile.scale}. Images: {images}.")]
         for key, run in runs.items():
-            if (status := records[key]["status"]) != "ok":
+            if (status := records[key]["status"]) not in ("ok", NOT_RUN):
                 what = markdown_text(f"{run.origin.spec}: {records[key]['reason']}")
                 lines.append(f"\n\n**A run {status}** and is left out of every mean: {what}.")
-        return " ".join(lines)
+        return " ".join(filter(None, lines))
+
+
+def _awaiting(part: Part) -> Part:
+    return replace(part, needs=(*part.needs, "runs that are not there yet")) if np.isnan(part.per_seed).any() else part
+
+
+def _remarks(row: Mapping[str, str]) -> str:
+    size = f"the size is {row['size']}" * (row["size"] not in ("", row["verdict"]))
+    return "".join(f"; {markdown_text(remark)}" for remark in (size, row["note"]) if remark) + "."
 
 
 def _choose_profile(
     notebook: str, profile: str | Profile | None, compute: bool, seeds: int | None, metrics: str | Sequence[str] | None
 ) -> Profile:
     if not isinstance(profile, Profile):
-        published = [name for name in PROFILES if record_list(name, notebook).exists() and not compute]
+        published = [] if compute else complete_profiles(notebook)
         profile = profile or os.environ.get("SRLIB_PROFILE") or (published or ["quick"])[-1]
         require_choice("profile", profile, PROFILES)
         profile = PROFILES[profile]

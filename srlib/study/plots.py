@@ -1,17 +1,19 @@
 """One style, and the few plots that several notebooks share."""
 
+import io
+from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-from IPython.display import display
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.text import Text
+from PIL import Image
 
 from srlib.data.routing import Router
 from srlib.engine.metrics import METRICS
@@ -100,22 +102,35 @@ def gallery(pictures: Mapping[str, np.ndarray | None], columns: int = 6) -> Figu
     for ax in axes.flat:
         ax.axis("off")
     for ax, (title, picture) in zip(axes.flat, pictures.items(), strict=False):
-        ax.set_title(title if picture is not None else f"{title}: run failed", parse_math=False)
+        ax.set_title(title if picture is not None else f"{title}: no output", parse_math=False)
         if picture is not None:
             ax.imshow(picture, cmap="gray", vmin=0, vmax=255, interpolation="nearest")
     return figure
 
 
-def finish(figure: Figure, scale: str, stem: Path | None) -> None:
-    """Write the scale under the figure, save it if there is a `stem`, and show it."""
+def finish(figure: Figure, scale: str, stem: Path | None) -> dict[str, str]:
+    """Write the scale under the figure, save it if there is a `stem`, and give its picture by MIME type."""
     figure.supxlabel(scale, x=0.995, ha="right", fontsize=7, color=GREY)
     for text in figure.findobj(Text):  # a name may hold a `$`; only the ticks of a log axis are mathematics
         text.set_parse_math(not text.get_text() or text.get_text().startswith(r"$\mathdefault"))
     for suffix in ("png", "pdf") if stem else ():
         with replacing(Path(f"{stem}.{suffix}")) as aside:
             figure.savefig(aside, format=suffix)
-    display(figure)
     plt.close(figure)
+    return _compact(figure)
+
+
+def _compact(figure: Figure) -> dict[str, str]:
+    """A third of a plain PNG's size, since notebooks are committed. The saved files are lossless."""
+    figure.savefig(plain := io.BytesIO(), format="png", dpi="figure", pil_kwargs={"compress_level": 0})
+    picture, compact = Image.open(plain).convert("RGB"), io.BytesIO()
+    if any(ax.images for ax in figure.axes):
+        picture.save(compact, kind := "jpeg", quality=95, subsampling=0, optimize=True)
+    else:
+        picture.quantize(method=Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(
+            compact, kind := "png", optimize=True
+        )
+    return {f"image/{kind}": b64encode(compact.getvalue()).decode()}
 
 
 def routing_map(ax: Axes, lr: np.ndarray, router: Router, labels: Sequence[str] | None = None) -> None:

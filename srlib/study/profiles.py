@@ -181,8 +181,3 @@ def out_folder(profile: str) -> Path:
 
 def results_folder(profile: str) -> Path:
     return CHECKOUT / "results" / profile
-
-
-def record_list(profile: str, notebook: str) -> Path:
-    """The file that names a notebook's published records. It is there once the notebook is published in full."""
-    return results_folder(profile) / f"{notebook}.txt"

@@ -1,6 +1,5 @@
 """Records: one small JSON file for each finished job, named by its key, so that folders of them merge."""
 
-import json
 import platform
 import subprocess
 from functools import cache
@@ -11,25 +10,18 @@ from typing import Any
 import srlib
 from srlib.devices import default_device, describe
 from srlib.engine import gpu
-from srlib.storage import CHECKOUT, Damaged, check_stamp, replacing, stamp
+from srlib.storage import CHECKOUT, read_json, write_json
 
 Record = dict[str, Any]
+NOT_RUN = "not run yet"  # the status of a job that a published profile still lacks
 
 
 def write_record(path: Path, content: Record) -> None:
-    record = stamp("record") | {"environment": environment()} | content
-    lines = (f"{json.dumps(name)}: {json.dumps(value, default=float)}" for name, value in record.items())
-    with replacing(path) as aside:
-        aside.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    write_json("record", path, {"environment": environment()} | content)
 
 
 def read_record(path: Path) -> Record:
-    try:
-        record = json.loads(path.read_bytes())
-    except ValueError:
-        raise Damaged(f"{path}: the record is damaged") from None
-    check_stamp("record", record, path)
-    return record
+    return read_json("record", path)
 
 
 @cache

@@ -2,23 +2,40 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+from math import nan
 from pathlib import Path
 
 from filelock import FileLock
 
 from srlib.errors import SrlibError
 from srlib.storage import Damaged, sweep
-from srlib.study.jobs import Job, Training
-from srlib.study.records import Record, read_record, write_record
+from srlib.study.jobs import Job, NetworkJob, Training, with_lineages
+from srlib.study.records import NOT_RUN, Record, read_record, write_record
 from srlib.study.workshop import Workshop
 
 
 @dataclass(frozen=True)
 class PublishedStore:
+    """`awaited` holds the spec keys that are known to be missing. They read as runs with the status "not run yet"."""
+
     folder: Path
+    awaited: frozenset[str] = frozenset()
+
+    @cached_property
+    def files(self) -> dict[str, list[Path]]:
+        """By spec key."""
+        by_spec = groupby(sorted(self.folder.glob("*-*.json")), lambda path: path.name.partition("-")[0])
+        return {key: list(paths) for key, paths in by_spec}
+
+    def missing(self, jobs: Iterable[Job]) -> list[Job]:
+        return [job for job in with_lineages(jobs) if job.spec_key not in self.files]
 
     def record(self, job: Job) -> Record:
-        found = sorted(self.folder.glob(f"{job.spec_key}-*.json"))
+        found = self.files.get(job.spec_key, [])
+        if not found and job.spec_key in self.awaited and isinstance(job, NetworkJob):
+            return {"status": NOT_RUN, "reason": "", "seconds": nan, "data": [], "environment": {}}
         if not found:
             raise SrlibError(
                 f"results/{self.folder.name} has no record of this job ({job.spec_key}): "

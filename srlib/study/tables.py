@@ -1,7 +1,8 @@
 """From per-image scores to the tables that a notebook shows and saves."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,8 @@ from tabulate import tabulate
 from srlib.data.sets import PUBLISHED
 from srlib.engine.metrics import METRICS
 from srlib.storage import CHECKOUT, replacing
-from srlib.study.verdicts import estimate, seed_means
+from srlib.study.records import NOT_RUN
+from srlib.study.verdicts import VERDICTS, estimate, seed_means
 from srlib.text import latex_text, markdown_text, write_csv
 
 DECIMALS = {metric.label: metric.decimals for metric in METRICS.values()}
@@ -19,17 +21,19 @@ DECIMALS = {metric.label: metric.decimals for metric in METRICS.values()}
 def summarise(scores: pd.DataFrame) -> pd.DataFrame:
     """One row an arm: each metric's mean over seeds and, under "<metric> ±", half its 95% interval.
 
-    Runs that diverged or collapsed are left out of the mean and counted under "failed".
+    Runs that diverged or collapsed are left out of the mean and counted under "failed". So are those "not run yet".
     """
-    failed = scores[scores["status"] != "ok"].groupby("arm")["seed"].unique()
+    absent = scores[scores["status"] != "ok"]
+    left_out = absent.groupby("arm")["seed"].unique()
     table = pd.DataFrame(index=pd.Index(scores["arm"].unique(), name="arm"))
     for name in (name for name in METRICS if name in scores):
         means = seed_means(scores, name)
-        found = [estimate(means[arm].drop(failed.get(arm, []))) for arm in table.index]
+        found = [estimate(means[arm].drop(left_out.get(arm, []))) for arm in table.index]
         table[METRICS[name].label] = [one.mean for one in found]
         table[f"{METRICS[name].label} ±"] = [one.high - one.mean for one in found]
-    if len(failed):
-        table["failed"] = [f"{len(failed.get(arm, []))} of {scores['seed'].nunique()}" for arm in table.index]
+    for why, runs in absent.groupby(absent["status"].where(absent["status"] == NOT_RUN, "failed")):
+        counts = runs.groupby("arm")["seed"].nunique()
+        table[why] = [f"{counts.get(arm, 0)} of {scores['seed'].nunique()}" for arm in table.index]
     return table
 
 
@@ -66,6 +70,21 @@ def set_label(name: str, count: int) -> str:
     """A subset says so."""
     of = f" of {PUBLISHED[name].count}" if name in PUBLISHED and count != PUBLISHED[name].count else ""
     return f"{name} ({count}{of} image{'s' * bool(count != 1 or of)})"
+
+
+def interval_in_words(row: Mapping[str, Any]) -> str:
+    """A verdict's `ours`, `low` and `high`, to two digits of the interval's half; empty if there is none."""
+    if np.isnan(row["ours"]):
+        return ""
+    if not (half := row["high"] - row["ours"]) > 0:
+        return f"{row['ours']:.4g}".replace("-", "−")
+    digits = max(1 - int(np.floor(np.log10(half))), 0)
+    return "{:.{n}f} ({:.{n}f} to {:.{n}f})".format(row["ours"], row["low"], row["high"], n=digits).replace("-", "−")
+
+
+def tally(claims: pd.DataFrame) -> str:
+    counts = claims["verdict"].value_counts()
+    return ", ".join(f"{counts[verdict]} {verdict}" for verdict in VERDICTS if verdict in counts)
 
 
 def published_scores() -> pd.DataFrame:

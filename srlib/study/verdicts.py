@@ -1,5 +1,6 @@
 """Intervals and verdicts. The seed is the unit of replication."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -20,6 +21,8 @@ SUPPORTED, CONTRADICTED, INCONCLUSIVE, NOT_TESTABLE = (
     "inconclusive",
     "not testable here",
 )
+VERDICTS = (SUPPORTED, CONTRADICTED, INCONCLUSIVE, NOT_TESTABLE)
+WHOLE = "the whole claim"
 COLUMNS = ("claim", "part", "of", "paper", "ours", "low", "high", "detectable", "direction", "size", "note")
 
 
@@ -70,7 +73,7 @@ def seed_means(scores: pd.DataFrame, metric: str) -> pd.DataFrame:
 
 @dataclass(frozen=True)
 class Part:
-    """One thing that a claim asserts: that `per_seed` is positive (`sign` 1) or negative, and of size `paper`.
+    """One thing that a claim asserts: that `per_seed` is above `null` (`sign` 1) or below it, and of size `paper`.
 
     `paper` is a number, a range, or None where the paper gives no size. `needs` names what is missing to test it.
     """
@@ -82,6 +85,9 @@ class Part:
     needs: tuple[str, ...] = ()
     unit: str = ""
     is_quality: bool = True  # which the smallest profiles do not judge
+    null: float = 0.0
+    is_count: bool = False  # one number with no noise, whose size is reported and not judged
+    scale: str = ""  # where that is not the profile's
 
 
 def gain(
@@ -105,65 +111,101 @@ def gain(
 
 
 def judge(claim: str, parts: Sequence[Part], profile: Profile) -> pd.DataFrame:
-    """A row for each part, and one for the whole claim, with direction and size judged apart.
-
-    A claim is supported if every part is. One part can contradict it, so for that the parts share the 5%
-    (Bonferroni). Equal arms then get a decisive direction at most 5% of the time, however many parts there are.
-    """
-    rows: list[dict[str, Any]] = []
-    for part in parts:
-        found, obstacle = estimate(part.per_seed), _obstacle(part, profile)
-        paper = " to ".join(f"{value:+g}" for value in np.atleast_1d(part.paper)) if part.paper is not None else ""
-        note = obstacle or ("a run failed, or a score is undefined" if np.isnan(found.mean) else "")
-        rows.append(
-            {
-                "claim": claim,
-                "part": part.name,
-                "of": part.unit,
-                "paper": paper or ("above 0" if part.sign > 0 else "below 0"),
-                "ours": found.mean,
-                "low": found.low,
-                "high": found.high,
-                "detectable": found.detectable,
-                **_verdicts(part, found, obstacle),
-                "note": note,
-            }
-        )
-    strict = [_verdicts(part, estimate(part.per_seed, ALPHA / len(parts)), _obstacle(part, profile)) for part in parts]
+    """A row for each part, and one for the whole claim, with direction and size judged apart."""
+    rows = [_row(part, profile, ALPHA) for part in parts]
     if len(parts) > 1:
-        whole = {
-            aspect: _combine([row[aspect] for row in rows], [verdicts[aspect] for verdicts in strict])
-            for aspect in ("direction", "size")
-        }
-        needs = ", ".join(dict.fromkeys(need for part in parts for need in part.needs))
         # A part with no number of ours or of the paper's has nothing to show but what it needs.
         rows = [row for row, part in zip(rows, parts, strict=True) if part.paper is not None or not part.needs]
-        rows.append({"claim": claim, "part": "the whole claim", "of": "", "paper": ""} | whole)
-        rows[-1]["note"] = f"needs {needs}" if needs else ""
-    return pd.DataFrame(rows, columns=COLUMNS)
+        rows.append({"part": WHOLE, "of": "", "paper": ""} | _whole(parts, profile, ALPHA))
+    return pd.DataFrame(rows, columns=COLUMNS).assign(claim=claim)
+
+
+def conclude(parts: Sequence[Part], profile: Profile, alpha: float = ALPHA) -> dict[str, Any]:
+    """A claim in one row: its verdicts, and the numbers of the part that decides it.
+
+    That is a measured part with the claim's own verdict: one that the paper gives a size if possible, and of those
+    the least favourable to the claim.
+    """
+    whole, rows = _whole(parts, profile, alpha), [_row(part, profile, alpha) for part in parts]
+
+    def rank(number: int) -> tuple[object, ...]:
+        part, row = parts[number], rows[number]
+        margin = part.sign * (row["ours"] - part.null) / (row["high"] - row["ours"] + 1e-12)
+        return np.isnan(row["ours"]), row["direction"] != whole["direction"], part.paper is None, np.nan_to_num(margin)
+
+    deciding, counts = rows[min(range(len(parts)), key=rank)], Counter(row["direction"] for row in rows)
+    return {name: deciding[name] for name in ("paper", "ours", "low", "high", "detectable")} | {
+        "verdict": whole["direction"],
+        "scale": ". ".join(dict.fromkeys(part.scale or profile.scale for part in parts)),
+        "measure": deciding["part"] + f" ({deciding['of']})" * bool(deciding["of"]),
+        "size": whole["size"],
+        "parts": ", ".join(f"{counts[verdict]} {verdict}" for verdict in VERDICTS if counts[verdict]),
+        "note": whole["note"],
+    }
+
+
+def claimed_range(paper: float | str) -> tuple[float, float]:
+    """The least and greatest size that a `paper` cell states; NaN if it states only a direction."""
+    ends = pd.to_numeric(str(paper).replace("−", "-").split(" to "), errors="coerce")
+    return ends[0], ends[-1]
+
+
+def _whole(parts: Sequence[Part], profile: Profile, alpha: float) -> dict[str, str]:
+    """A claim is supported if every part is. One part can contradict it, so for that the parts share `alpha`
+    (Bonferroni). Equal arms then get a decisive direction at most that often, however many parts there are.
+    """
+    rows, strict = ([_row(part, profile, level) for part in parts] for level in (alpha, alpha / len(parts)))
+    needs = ", ".join(dict.fromkeys(need for part in parts for need in part.needs))
+    notes = [f"{'' if all(part.needs for part in parts) else 'a part '}needs {needs}"] * bool(needs)
+    notes += [row["note"] for row, part in zip(rows, parts, strict=True) if row["note"] and not part.needs]
+    return {
+        aspect: _combine([row[aspect] for row in rows], [row[aspect] for row in strict])
+        for aspect in ("direction", "size")
+    } | {"note": "; ".join(dict.fromkeys(notes))}
+
+
+def _row(part: Part, profile: Profile, alpha: float) -> dict[str, Any]:
+    found, obstacle = estimate(np.repeat(part.per_seed, 1 + part.is_count), alpha), _obstacle(part, profile)
+    paper: float | str = f"{'above' if part.sign > 0 else 'below'} {part.null:g}"
+    if isinstance(part.paper, tuple):
+        paper = " to ".join(f"{end:g}" for end in part.paper).replace("-", "−")
+    elif part.paper is not None:
+        paper = part.paper
+    return {
+        "part": part.name,
+        "of": part.unit,
+        "paper": paper,
+        "ours": found.mean,
+        "low": found.low,
+        "high": found.high,
+        "detectable": found.detectable,
+        **_verdicts(part, found, obstacle),
+        "note": obstacle or ("a run failed, or a score is undefined" if np.isnan(found.mean) else ""),
+    }
 
 
 def _obstacle(part: Part, profile: Profile) -> str:
     if part.needs:
         return f"needs {', '.join(part.needs)}"
     if part.is_quality and not profile.judges_quality:
-        return "too small a scale"
-    return "needs two seeds" if np.size(part.per_seed) < 2 else ""
+        return "needs a larger profile"
+    return "needs two seeds" if np.size(part.per_seed) < 2 and not part.is_count else ""
 
 
 def _verdicts(part: Part, found: Estimate, obstacle: str) -> dict[str, str]:
+    paper = None if part.is_count else part.paper
     if obstacle:
-        return {"direction": NOT_TESTABLE, "size": NOT_TESTABLE if part.paper is not None else ""}
-    low, high = sorted((part.sign * found.low, part.sign * found.high))
+        return {"direction": NOT_TESTABLE, "size": NOT_TESTABLE if paper is not None else ""}
+    low, high = sorted(part.sign * (end - part.null) for end in (found.low, found.high))
     direction = SUPPORTED if low > 0 else CONTRADICTED if high < 0 else INCONCLUSIVE
-    if part.paper is None:
+    if paper is None:
         return {"direction": direction, "size": ""}
-    if found.high < np.min(part.paper) or found.low > np.max(part.paper):
+    if found.high < np.min(paper) or found.low > np.max(paper):
         return {"direction": direction, "size": CONTRADICTED}
     return {"direction": direction, "size": SUPPORTED if direction == SUPPORTED else INCONCLUSIVE}
 
 
-def _combine(verdicts: list[object], strict_verdicts: list[str]) -> str:
+def _combine(verdicts: list[str], strict_verdicts: list[str]) -> str:
     given = set(verdicts) - {""}
     if CONTRADICTED in strict_verdicts:
         return CONTRADICTED

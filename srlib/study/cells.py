@@ -1,0 +1,98 @@
+"""A notebook's cells, run in this process or through papermill, with a failure named by its cell."""
+
+import io
+import linecache
+import logging
+import sys
+from contextlib import chdir, redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import nbformat
+import papermill
+from IPython.core.inputtransformer2 import TransformerManager
+from nbclient.exceptions import DeadKernelError
+
+from srlib.errors import SrlibError
+from srlib.study.notebook import Study
+
+WIDGET = "application/vnd.jupyter.widget-view+json"
+
+
+def plan(path: Path, profile: str, parameters: dict[str, Any], compute: bool = True) -> Study:
+    """The notebook's `study` as it stands before the cell tagged `run`. Nothing is trained."""
+    study = _run_here(path, parameters | {"profile": profile, "compute": compute}, stop_at="run")
+    while not study.store.missing(study.planned) and study.advance():  # a search, as far as its records go
+        pass
+    return study
+
+
+def replay(path: Path, profile: str) -> Study:
+    """The notebook's `study` after its last cell, from the published records."""
+    return _run_here(path, {"profile": profile, "compute": False})
+
+
+def execute(path: Path, output: Path | None, parameters: dict[str, Any]) -> Any:
+    if output:
+        output.parent.mkdir(parents=True, exist_ok=True)
+    logging.getLogger("papermill").setLevel(logging.CRITICAL)
+    try:
+        return papermill.execute_notebook(
+            path,
+            output,
+            parameters,
+            cwd=path.parent,
+            progress_bar=False,
+            stderr_file=sys.stderr,
+            coalesce_streams=True,
+            extra_arguments=["--IPKernelApp.log_level=CRITICAL"],
+        )
+    except DeadKernelError:
+        raise SrlibError(
+            f"{path.name}: its kernel was killed, perhaps for want of memory; run again to go on"
+        ) from None
+    except OSError as error:  # papermill's copy of the notebook
+        raise SrlibError(f"{output or path}: {error.strerror or error}") from None
+    except papermill.PapermillExecutionError as error:
+        number = error.cell_index + 1 - bool(parameters)  # papermill adds a cell for them
+        raise _failure(path, number, error.source, error.ename, error.evalue, output) from None
+
+
+def drop_widgets(notebook: Any) -> None:
+    """A widget is nothing without its kernel."""
+    notebook.metadata.pop("widgets", None)
+    for cell in notebook.cells:
+        if cell.cell_type == "code":
+            cell.outputs = [output for output in cell.outputs if WIDGET not in output.get("data", {})]
+
+
+def _run_here(path: Path, parameters: dict[str, Any], stop_at: str = "") -> Study:
+    names: dict[str, Any] = {"__name__": "__main__"}
+    for number, cell in enumerate(nbformat.read(path, as_version=4).cells, 1):
+        tags = cell.metadata.get("tags", [])
+        if stop_at in tags:
+            break
+        if cell.cell_type != "code":
+            continue
+        lines = TransformerManager().transform_cell(cell.source).splitlines(keepends=True)
+        lines = [line.replace("get_ipython()", "None and _") for line in lines]  # magics plan nothing
+        name = f"<{path.name}, cell {number}>"
+        linecache.cache[name] = (0, None, lines, name)  # a probe's key needs its source
+        try:
+            with chdir(path.parent), redirect_stdout(io.StringIO()):
+                exec(compile("".join(lines), name, "exec"), names)
+        except Exception as error:
+            raise _failure(path, number, cell.source, type(error).__name__, str(error)) from None
+        if "parameters" in tags:
+            names |= parameters
+    if not isinstance(names.get("study"), Study):
+        raise SrlibError(f"{path.name} makes no `study` before its cell tagged `run`")
+    return names["study"]
+
+
+def _failure(path: Path, number: int, source: str, kind: str, message: str, copy: Path | None = None) -> SrlibError:
+    if kind in ("SrlibError", "Damaged", "OSError", "PermissionError"):  # a mistake in use, not in the cell
+        return SrlibError(f"{path.name}: {message}")
+    first_line = source.strip().partition("\n")[0]
+    traceback = f"\nThe traceback is in {copy}" if copy else ""
+    return SrlibError(f"{path.name} failed in cell {number} (`{first_line}`): {kind}: {message}{traceback}")

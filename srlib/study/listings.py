@@ -1,0 +1,46 @@
+"""What is published of each notebook: `results/<profile>/<notebook>.txt` has a line for each of its jobs."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from srlib.storage import replacing
+from srlib.study.profiles import PROFILES, results_folder
+from srlib.study.records import NOT_RUN
+
+
+@dataclass(frozen=True)
+class Listing:
+    profile: str
+    notebook: str
+
+    @property
+    def path(self) -> Path:
+        return results_folder(self.profile) / f"{self.notebook}.txt"
+
+    @property
+    def published(self) -> list[str]:
+        """The names of the records."""
+        return [line for line in self._lines() if line.endswith(".json")]
+
+    @property
+    def awaited(self) -> frozenset[str]:
+        """The spec keys of the jobs that nobody has run yet."""
+        return frozenset(line.split()[0] for line in self._lines() if line.endswith(NOT_RUN))
+
+    @property
+    def is_complete(self) -> bool:
+        return self.path.exists() and not self.awaited
+
+    def write(self, published: Iterable[str], awaited: Iterable[str]) -> None:
+        lines = sorted([*published, *(f"{key} {NOT_RUN}" for key in awaited)])
+        with replacing(self.path) as aside:
+            aside.write_text("".join(f"{line}\n" for line in lines))
+
+    def _lines(self) -> list[str]:
+        return self.path.read_text().splitlines() if self.path.exists() else []
+
+
+def complete_profiles(notebook: str) -> list[str]:
+    """Those in which the notebook is published in full, smallest first."""
+    return [profile for profile in PROFILES if Listing(profile, notebook).is_complete]

@@ -1,0 +1,89 @@
+"""Publishing: this machine's records go to `results/<profile>/`, and the verdicts and outputs are made from those."""
+
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+import nbformat
+
+from srlib.data.sets import EMBEDDED
+from srlib.errors import SrlibError
+from srlib.storage import replacing
+from srlib.study.cells import drop_widgets, execute, plan, replay
+from srlib.study.claims import CLAIMS, OVERVIEW
+from srlib.study.jobs import Job, Measurement, with_lineages
+from srlib.study.ledger import Ledger
+from srlib.study.listings import Listing, complete_profiles
+from srlib.study.profiles import out_folder, results_folder
+from srlib.study.records import NOT_RUN
+from srlib.study.stores import LocalStore, PublishedStore
+
+
+def publish(notebooks: list[Path], profile: str) -> None:
+    """Records are added to those already published, so a profile can grow a run at a time, from several machines."""
+    if profile == "smoke":
+        raise SrlibError("the smoke profile is never published")
+    store, results = LocalStore(out_folder(profile)), results_folder(profile)
+    for path in notebooks:
+        _copy_records(plan(path, profile, {}).planned, store, results)
+    for path in notebooks:
+        print(f"{path.stem:28}{_publish_notebook(path, profile)}", flush=True)
+    in_use = {name for path in results.glob("*.txt") for name in Listing(profile, path.stem).published}
+    for record in results.glob("*.json"):
+        if record.name not in in_use:
+            record.unlink()
+    if not in_use:
+        raise SrlibError(f"no job is done: run ./reproduce.sh --profile {profile} first")
+    print(f"{len(in_use)} records are in {results}")
+
+
+def _copy_records(planned: list[Job], store: LocalStore, results: Path) -> None:
+    missing, before = {job.spec_key for job in store.missing(planned)}, PublishedStore(results).files
+    for job in with_lineages(planned):
+        if job.spec_key not in missing and _may_be_published(job, store):
+            record = store.record_file(job)
+            with replacing(results / record.name) as aside:
+                shutil.copyfile(record, aside)
+            for other in set(before.get(job.spec_key, ())) - {results / record.name}:  # on other images or hardware
+                other.unlink()
+
+
+def _may_be_published(job: Job, store: LocalStore) -> bool:
+    """The benchmarks' images belong to their owners."""
+    is_embedded = not isinstance(job, Measurement) or job.images.source in EMBEDDED
+    return is_embedded or "png" not in store.record(job).get("rows", {})
+
+
+def _publish_notebook(path: Path, profile: str) -> str:
+    """Returns a line that says how far it is."""
+    listing, results = Listing(profile, path.stem), results_folder(profile)
+    files, keys = PublishedStore(results).files, {job.spec_key for job in _jobs(path, profile)}
+    published, awaited = [files[key][0].name for key in keys if key in files], keys - files.keys()
+    if awaited and listing.is_complete:
+        raise SrlibError(f"{path.name}: {len(awaited)} jobs are not done: run ./reproduce.sh --profile {profile} first")
+    if path.stem == OVERVIEW:
+        if not all(Listing(profile, claim.notebook).is_complete for claim in CLAIMS.values()):
+            return "waits for the other notebooks"
+    elif not published:
+        return NOT_RUN
+    listing.write(published, awaited)
+    with suppress(*[SrlibError] * bool(awaited)):  # a table can do without some runs, but a search or a timing cannot
+        if entry := replay(path, profile).entry:
+            Ledger(results).enter(path.stem, entry)
+    if complete_profiles(path.stem)[-1:] == [profile]:
+        _refresh_outputs(path)
+    return f"{len(published)} records" + f", {len(awaited)} {NOT_RUN}" * bool(awaited)
+
+
+def _jobs(path: Path, profile: str) -> list[Job]:
+    return with_lineages(plan(path, profile, {}, compute=False).planned)
+
+
+def _refresh_outputs(path: Path) -> None:
+    notebook = execute(path, None, {})
+    drop_widgets(notebook)
+    notebook.metadata = {name: notebook.metadata[name] for name in ("kernelspec", "language_info")}
+    for cell in notebook.cells:  # timings would change at every run
+        cell.metadata = {"tags": cell.metadata["tags"]} if cell.metadata.get("tags") else {}
+    with replacing(path) as aside:
+        nbformat.write(nbformat.from_dict(notebook), aside)

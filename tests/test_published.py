@@ -1,0 +1,121 @@
+"""What is committed, in `results/`, the notebooks and the README, is what the records give."""
+
+import re
+
+import nbformat
+import pandas as pd
+import pytest
+
+from srlib.engine.recipes import FAST
+from srlib.storage import CHECKOUT, read_json
+from srlib.study import tables
+from srlib.study.cells import plan, replay
+from srlib.study.ledger import Ledger
+from srlib.study.listings import complete_profiles
+from srlib.study.profiles import results_folder
+from srlib.study.stores import PublishedStore
+
+NOTEBOOKS = sorted((CHECKOUT / "notebooks").glob("*.ipynb"))
+README = (CHECKOUT / "README.md").read_text(encoding="utf-8")
+each_profile = pytest.mark.parametrize("profile", ["quick", "cpu"])
+each_notebook = pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda path: path.stem)
+
+
+def claims_csv(profile):
+    return pd.read_csv(results_folder(profile) / "claims.csv", index_col="id")
+
+
+def has_little_to_learn(run):
+    """Fine-tuning, and the smoothest of MMSR's classes."""
+    return run.stage.rate < FAST.pixel.rate or (run.only and run.only.number == 0)
+
+
+@each_profile
+@each_notebook
+def test_the_records_alone_give_the_published_verdicts_and_every_pixel_stage_learned(
+    notebook, profile, empty_data, tmp_path
+):
+    study = replay(notebook, profile)
+    assert profile in complete_profiles(notebook.stem) and not study.store.missing(study.planned)
+    first_stages = {run for job in study.planned for run in job.lineage if not run.parents}
+    curves = [study.store.record(run)["curve"] for run in first_stages if not has_little_to_learn(run)]
+    assert all(curve[-1]["rgb_psnr"] > curve[0]["rgb_psnr"] for curve in curves)
+    if study.entry:
+        (again := Ledger(tmp_path)).enter(notebook.stem, study.entry)
+        for read in (Ledger.claims, Ledger.parts):
+            ours, published = (read(ledger).query("notebook == @notebook.stem") for ledger in (again, study.ledger))
+            pd.testing.assert_frame_equal(ours.reset_index(drop=True), published.reset_index(drop=True), rtol=1e-3)
+
+
+@each_profile
+def test_claims_csv_is_those_verdicts_for_all_26_claims(profile, tmp_path):
+    for path in results_folder(profile).glob("verdicts/*.json"):
+        Ledger(tmp_path).enter(path.stem, read_json("verdicts", path))
+    assert (tmp_path / "claims.csv").read_bytes() == (results_folder(profile) / "claims.csv").read_bytes()
+    claims = claims_csv(profile)
+    assert claims.index.tolist() == [f"A{n}" for n in range(1, 16)] + [f"M{n}" for n in range(1, 12)]
+    assert claims.columns[:8].tolist() == ["claim", "paper", "ours", "low", "high", "verdict", "scale", "notebook"]
+    assert claims["scale"].notna().all()
+    assert claims.query("verdict == 'not testable here'")["note"].str.contains("needs").all()
+
+
+@each_notebook
+def test_a_committed_notebook_shows_the_largest_published_profile(notebook):
+    cells = [cell for cell in nbformat.read(notebook, 4).cells if cell.cell_type == "code"]
+    assert [cell.execution_count for cell in cells] == list(range(1, len(cells) + 1))
+    outputs = [output for cell in cells for output in cell.outputs]
+    assert {output.output_type for output in outputs} <= {"display_data", "execute_result"}
+    text = "\n".join(output.data.get("text/markdown", "") for output in outputs)
+    profile = complete_profiles(notebook.stem)[-1]
+    assert "**Published records**" in text and "Computed here" not in text
+    for name, claim in claims_csv(profile).query("notebook == @notebook.stem").iterrows():
+        assert f"**{name}: {claim['verdict']}**" in text and f" {claim['ours']:.4g} " in text
+
+
+def test_the_readmes_findings_are_those_of_claims_csv():
+    claims = claims_csv("cpu")
+    assert tables.tally(claims) in " ".join(README.split())
+    rows = re.findall(r"^\| \[([AM]\d+)\].*?\|.*?\| (.*?) \| (.*?) \| (.*?) \|$", README.replace("−", "-"), re.M)
+    assert len(rows) >= 8
+    for name, paper, ours, verdict in rows:
+        claim, numbers = claims.loc[name], re.findall(r"-?\d+\.?\d*", ours)
+        assert numbers and all(map(agrees, numbers, claim[["ours", "low", "high"]])), name
+        assert re.findall(r"-?\d+\.?\d*", paper) == re.findall(r"-?\d+\.?\d*", claim["paper"].replace("−", "-")), name
+        direction, _, size = verdict.partition("; size ")
+        assert direction == claim["verdict"], name
+        assert (size or direction) == claim["size"] or pd.isna(claim["size"]), name
+
+
+def agrees(printed, value):
+    return float(printed) == pytest.approx(value, abs=0.51 * 10 ** -len(printed.partition(".")[2]))
+
+
+def test_the_readmes_speeds_are_those_of_the_benchmarks():
+    def rows(name):
+        return pd.read_csv(CHECKOUT / "benchmarks" / "results" / f"{name}.csv")
+
+    steps = rows("training_steps").query("network == 'ESRGAN-23' and stage == 'pixel' and interface == 'Python'")
+    step = steps.set_index("srlib in")["ratio"]
+    up = rows("upscaling").query("interface == 'Python'").set_index(["peer", "input"])["ratio"]
+    quality = rows("time_to_quality").set_index("trainer").filter(like="the fast recipe", axis=0)
+    for figure in (
+        f"in {quality['seconds'].item():.0f} seconds",
+        f"{step['bfloat16']:.1f}× as fast with bfloat16, {step['float32']:.1f}× in float32",
+        *(f"{up[peer, '120x80']:.1f}× and {up[peer, '510x339']:.1f}×" for peer in ("spandrel", "ncnn")),
+        f"takes {rows('pictures').set_index('input')['seconds']['1 of 500x375']:.0f} seconds",
+    ):
+        assert figure in README
+
+
+@pytest.mark.slow
+def test_todays_code_still_gives_a_published_record(tmp_path, monkeypatch):
+    """If this fails after a deliberate change, raise TRAINING_REVISION or SCORING_REVISION and publish again."""
+    monkeypatch.setenv("SRLIB_OUT", str(tmp_path))
+    study = plan(NOTEBOOKS[0], "quick", {})
+    study.run()
+    for job in (job for job in study.planned if "metrics" in job.probe_description):
+        ours, published = (
+            store.record(job)["rows"] for store in (study.store, PublishedStore(results_folder("quick")))
+        )
+        for metric, tolerance in {"psnr": 0.1, "ssim": 0.005, "lpips-vgg": 0.01}.items():
+            assert ours[metric] == pytest.approx(published[metric], abs=tolerance)

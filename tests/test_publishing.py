@@ -1,0 +1,91 @@
+"""A profile that grows a run at a time, tried on copies of the `quick` records."""
+
+import shutil
+
+import pytest
+
+from srlib.errors import SrlibError
+from srlib.storage import CHECKOUT
+from srlib.study import publishing
+from srlib.study.cells import plan, replay
+from srlib.study.ledger import Ledger
+from srlib.study.listings import Listing, complete_profiles
+from srlib.study.notebook import Study
+
+QUICK = CHECKOUT / "results" / "quick"
+
+
+def notebook(number):
+    return next(CHECKOUT.glob(f"notebooks/{number}_*.ipynb"))
+
+
+@pytest.fixture
+def jobs_done(tmp_path, monkeypatch):
+    """An empty `results/`, and a function that makes it look as if this machine had run some of a notebook's jobs."""
+    numbers = ("03", "06", "07", "10")
+    planned = {number: plan(notebook(number), "quick", {}, compute=False).planned for number in numbers}
+    monkeypatch.setattr("srlib.study.profiles.CHECKOUT", tmp_path)
+    monkeypatch.setattr(publishing, "_refresh_outputs", lambda path: None)
+    monkeypatch.setenv("SRLIB_OUT", str(tmp_path / "out"))
+    (records := tmp_path / "out/quick/records").mkdir(parents=True)
+
+    def run(number, wanted):
+        for job in filter(wanted, planned[number]):
+            for one in (*job.lineage, job):
+                shutil.copy(next(QUICK.glob(f"{one.spec_key}-*")), records / f"{one.key}.json")
+
+    return run
+
+
+def has_17_blocks(job):
+    return job.alone or job.origin.description.get("blocks") == 17
+
+
+@pytest.mark.parametrize(
+    ("number", "table", "absent", "wanted"),
+    [
+        ("07", "tables_6_to_9", "EDSR", has_17_blocks),
+        ("06", "table_5", "N = 23", has_17_blocks),
+        ("03", "table_2", "row 1", lambda job: job.origin.description.get("refine") != "series"),
+    ],
+)
+def test_a_table_shows_which_of_its_runs_are_not_there_yet(number, table, absent, wanted, jobs_done, monkeypatch):
+    jobs_done(number, wanted)
+    publishing.publish([notebook(number)], "quick")
+    shown = {}
+    monkeypatch.setattr(Study, "table", lambda self, name, table, *_, **__: shown.update({name: table.reset_index()}))
+    study = replay(notebook(number), "quick")
+    rows = shown[table].set_index("arm")
+    assert rows.loc[absent, "not run yet"] == "1 of 1" and "failed" not in rows
+    assert (rows["PSNR"].notna() == (rows["not run yet"] == "0 of 1")).all() and rows["PSNR"].notna().any()
+    assert complete_profiles(study.name) == []
+
+
+def test_records_from_two_machines_add_up_and_a_third_with_none_loses_nothing(jobs_done, tmp_path):
+    path, records = notebook("06"), tmp_path / "out/quick/records"
+    for wanted in (has_17_blocks, lambda job: not has_17_blocks(job), lambda job: False):
+        jobs_done("06", wanted)
+        publishing.publish([path], "quick")
+        shutil.rmtree(records), records.mkdir()
+        if wanted is has_17_blocks:
+            claim = Ledger(tmp_path / "results/quick").claims().set_index("id").loc["A8"]
+            assert claim["verdict"] == "not testable here" and "runs that are not there yet" in claim["note"]
+    assert Listing("quick", path.stem).published == (QUICK / f"{path.stem}.txt").read_text().split()
+
+    next(tmp_path.glob("results/quick/*.json")).unlink()  # as a change to our training would do
+    with pytest.raises(SrlibError, match="1 jobs are not done"):
+        publishing.publish([path], "quick")
+    assert Listing("quick", path.stem).is_complete
+
+
+def test_later_rounds_never_go_on_from_missing_runs(jobs_done):
+    jobs_done("10", lambda job: not job.alone)
+    publishing.publish([notebook("10"), notebook("14")], "quick")
+    assert Listing("quick", notebook("10").stem).published and not Listing("quick", "14_verdicts").is_complete
+    with pytest.raises(SrlibError, match="later rounds depend on"):
+        replay(notebook("10"), "quick")
+
+
+def test_publishing_nothing_is_an_error(jobs_done):
+    with pytest.raises(SrlibError, match="no job is done"):
+        publishing.publish([notebook("06")], "quick")
