@@ -6,6 +6,7 @@ import nbformat
 import pandas as pd
 import pytest
 
+import srlib
 from srlib.engine.recipes import FAST
 from srlib.storage import CHECKOUT, read_json
 from srlib.study import tables
@@ -105,6 +106,15 @@ def test_the_readmes_speeds_are_those_of_the_benchmarks():
         f"takes {rows('pictures').set_index('input')['seconds']['1 of 500x375']:.0f} seconds",
     ):
         assert figure in README
+
+
+@pytest.mark.parametrize("model", ["bicubic", "amfsr-lite-psnr", "amfsr-lite"])
+@pytest.mark.parametrize("dataset", ["Set5", pytest.param("BSD100", marks=pytest.mark.slow)])
+def test_the_readmes_scores_are_the_models_own(model, dataset, benchmark_data):
+    set5, *bsd100 = re.search(rf"^\| `?{model}[` ].*?(\S+) \| (\S+) \| (\S+) \|$", README, re.M).groups()
+    printed = {"psnr": set5} if dataset == "Set5" else dict(zip(("psnr", "lpips"), bsd100, strict=True))
+    scores = srlib.evaluate(model, dataset, list(printed))
+    assert all(agrees(figure, scores[metric].mean()) for metric, figure in printed.items())
 
 
 @pytest.mark.slow
