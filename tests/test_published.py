@@ -70,7 +70,8 @@ def test_a_committed_notebook_shows_the_largest_published_profile(notebook):
     profile = complete_profiles(notebook.stem)[-1]
     assert "**Published records**" in text and "Computed here" not in text
     for name, claim in claims_csv(profile).query("notebook == @notebook.stem").iterrows():
-        assert f"**{name}: {claim['verdict']}**" in text and f" {claim['ours']:.4g} " in text
+        assert f"**{name}: {claim['verdict']}**" in text
+        assert pd.isna(claim["ours"]) or f" {claim['ours']:.4g} " in text
 
 
 def test_the_readmes_findings_are_those_of_claims_csv():

@@ -82,8 +82,36 @@ def test_later_rounds_never_go_on_from_missing_runs(jobs_done):
     jobs_done("10", lambda job: not job.alone)
     publishing.publish([notebook("10"), notebook("14")], "quick")
     assert Listing("quick", notebook("10").stem).published and not Listing("quick", "14_verdicts").is_complete
-    with pytest.raises(SrlibError, match="later rounds depend on"):
+    with pytest.raises(SrlibError, match="later cells depend on"):
         replay(notebook("10"), "quick")
+
+
+def test_another_machines_timing_replaces_nothing_and_a_gap_loses_no_later_round(jobs_done, tmp_path):
+    path, results = notebook("10"), tmp_path / "results/quick"
+    results.mkdir(parents=True)
+    for name in (QUICK / f"{path.stem}.txt").read_text().split():
+        shutil.copy(QUICK / name, results)
+    before = {file.name: file.read_bytes() for file in results.glob("*.json")}
+    jobs_done("10", lambda job: job.alone)
+    (timing := next(tmp_path.glob("out/quick/records/*"))).write_text(timing.read_text().replace("0.", "1."))
+    publishing.publish([path], "quick")
+    assert {file.name: file.read_bytes() for file in results.glob("*.json")} == before
+
+    first_round = plan(path, "quick", {}, compute=False).planned[1].spec_key
+    (lost := next(results.glob(f"{first_round}-*"))).unlink()
+    Listing("quick", path.stem).write(before.keys() - {lost.name}, [first_round])
+    publishing.publish([path], "quick")
+    assert {file.name for file in results.glob("*.json")} == before.keys() - {lost.name}
+
+
+def test_records_made_on_another_copy_of_the_images_are_refused(jobs_done, tmp_path):
+    jobs_done("06", has_17_blocks)
+    publishing.publish([notebook("06")], "quick")
+    record = next(tmp_path.glob("results/quick/*.json"))
+    record.rename(record.with_stem(f"{record.stem.partition('-')[0]}-000000000000"))
+    jobs_done("06", lambda job: True)
+    with pytest.raises(SrlibError, match="another copy of embedded-train"):
+        publishing.publish([notebook("06")], "quick")
 
 
 def test_publishing_nothing_is_an_error(jobs_done):

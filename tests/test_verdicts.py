@@ -129,6 +129,12 @@ def test_a_claims_row_shows_its_weakest_part_and_prefers_one_that_the_paper_size
     ]
 
 
+def test_a_claims_row_shows_the_part_that_contradicts_its_size_and_never_an_untestable_one():
+    wide, narrow = Part("wide", [-0.06, -0.01, 0.05], paper=0.069), Part("narrow", [0.001, 0, 0.002], paper=0.1)
+    assert [conclude([wide, narrow], CPU)[name] for name in ("measure", "size")] == ["narrow", "contradicted"]
+    assert conclude([Part("one run minus itself", [0, 0, 0], needs=("stage 2",)), wide], CPU)["measure"] == "wide"
+
+
 def test_a_verdict_near_the_line_does_not_survive_sharing_the_5_percent_among_26():
     clear, near = [10.0, 10.1, 10.2], [1.0, 1.2, 1.5]
     assert stats.ttest_1samp(clear, 0).pvalue < 0.05 / 26 < stats.ttest_1samp(near, 0).pvalue < 0.05

@@ -44,14 +44,20 @@ METRICS = {
 }
 
 
+def metric_names(metrics: str | Sequence[str]) -> tuple[str, ...]:
+    """From a list, or text such as "PSNR, ssim". An unknown name is an error."""
+    given = metrics.split(",") if isinstance(metrics, str) else metrics
+    names = tuple(dict.fromkeys(name.strip().lower() for name in given))
+    for name in names or [""]:
+        require_choice("metric", name, METRICS)
+    return names
+
+
 class Scorer:
     """Scores H×W×3 uint8 outputs against their references. Making one fetches the files that it needs."""
 
     def __init__(self, metrics: str | Sequence[str]) -> None:
-        names = metrics.split(",") if isinstance(metrics, str) else metrics
-        self.names = list(dict.fromkeys(name.strip().lower() for name in names))
-        for name in self.names or [""]:
-            require_choice("metric", name, METRICS)
+        self.names = list(metric_names(metrics))
         if not (find_spec("pyiqa") and find_spec("lpips")):
             raise SrlibError('scoring needs pyiqa and lpips: pip install ".[metrics]" in a clone of srlib')
         self.files = {file: pretrained_file(file) for name in self.names for file in METRICS[name].files}

@@ -46,9 +46,9 @@ def enlarge(
     """
     device = device_of(network)
     area = _region_area(network, whole, device)
-    half = torch.float32 if isinstance(network, Bicubic) else inference_precision(device)  # it rounds to 8 bits
+    first_try = torch.float32 if isinstance(network, Bicubic) else inference_precision(device)  # it rounds to 8 bits
     halo, multiple = _halo(network)
-    todo = [(region, half) for region in reversed(whole.split(area, halo))]
+    todo = [(region, first_try) for region in reversed(whole.split(area, halo))]
     while todo:
         region, precision = todo.pop()
         outer = region.grown(halo, whole, multiple)
@@ -96,7 +96,9 @@ def _enlarge_region(
     finally:
         for hook in hooks:
             hook.remove()
-    for piece in region.split(PIECE_VALUES.get(lr.device.type, 2**18) // network.config.width, network.reach):
+    for piece in region.split(
+        PIECE_VALUES.get(lr.device.type, PIECE_VALUES["cpu"]) // network.config.width, network.reach
+    ):
         seen = piece.grown(network.reach, outer)
         sr = network.reconstruct({name: values[..., *seen.inside(outer)] for name, values in maps.items()})
         yield piece, _finite(sr[0, :, *piece.inside(seen, SCALE)])

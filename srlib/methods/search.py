@@ -1,6 +1,5 @@
 """`srlib.mfs`: minimise a function by MFS, in one call."""
 
-import json
 import math
 import os
 from collections.abc import Callable, Iterator
@@ -16,7 +15,7 @@ from scipy.optimize import OptimizeResult
 from srlib.errors import SrlibError
 from srlib.methods.flock import ALL_PARTS, Flock, Parts
 from srlib.methods.space import Bounds
-from srlib.storage import check_stamp, replacing, require_same, stamp
+from srlib.storage import read_json, require_same, write_json
 
 
 def mfs(
@@ -96,11 +95,7 @@ class _Journal:
         self.points: list[list[float]] = []
         self.values: list[float] = []
         if path and path.exists():
-            try:
-                stored = dict(json.loads(path.read_bytes()))
-            except (ValueError, TypeError):
-                raise SrlibError(f"{path}: not a whole search journal") from None
-            check_stamp("search", stored, path)
+            stored = read_json("search", path)
             require_same(stored.get("settings", settings), settings, f"{path} is the journal of a search")
             self.points, self.values = stored["points"], stored["values"]
 
@@ -116,13 +111,7 @@ class _Journal:
         self.points.append(point.tolist())
         self.values.append(value)
         if self.path:
-            with replacing(self.path) as aside:
-                aside.write_text(
-                    json.dumps(
-                        stamp("search") | {"settings": self.settings, "points": self.points, "values": self.values},
-                        default=float,
-                    )
-                )
+            write_json("search", self.path, {"settings": self.settings, "points": self.points, "values": self.values})
 
     def forget(self) -> None:
         if self.path:

@@ -25,7 +25,7 @@ def by_fragment(
     whole = Tile(0, maps.shape[2], 0, maps.shape[3])
     cells = whole.grid(router.fragment)
     windows = [cell.window(router.fragment, router.overlap, whole) for cell in cells]
-    batch = max(BATCH_PIXELS.get(maps.device.type, 2**12) // windows[0].area, 1)
+    batch = max(BATCH_PIXELS.get(maps.device.type, BATCH_PIXELS["cpu"]) // windows[0].area, 1)
     down, across = (_fades(length, router, scale).to(maps) for length in maps.shape[2:])
     result = maps.new_zeros(len(maps), scale * whole.height, scale * whole.width, maps.shape[1]).permute(0, 3, 1, 2)
     for number, function in enumerate(functions):

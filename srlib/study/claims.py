@@ -43,7 +43,7 @@ _BY_NOTEBOOK = {
     "10_mmsr_training_time": {
         "M1": "MMSR trains 1.62 times as fast as SRGAN on one node",
         "M2": "MMSR trains 2.9 times as fast on three nodes",
-        "M8": "In a limited time, deeper is not always better",
+        "M8": "In a limited time, a shallow model (2-2) can beat the deep one (16-8)",
     },
     "11_mmsr_reconstruction": {
         "M3": "MMSR's perceived quality is near SRGAN's, and bicubic's is the worst",

@@ -30,7 +30,7 @@ def entry_for(notebook: str, claims: Mapping[str, Sequence[Part]], profile: Prof
         for name, own in claims.items()
         if name in CLAIMS and CLAIMS[name].notebook == notebook
     }
-    return {"claims": wholes, "parts": parts.to_dict("records")}
+    return _rounded({"claims": wholes, "parts": parts.to_dict("records")})
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Ledger:
     folder: Path
 
     def enter(self, notebook: str, entry: Entry) -> None:
-        write_json("verdicts", self.folder / "verdicts" / f"{notebook}.json", _rounded(entry))
+        write_json("verdicts", self.folder / "verdicts" / f"{notebook}.json", entry)
         write_csv(self.claims(), self.folder / "claims.csv")
 
     def claims(self) -> pd.DataFrame:

@@ -13,16 +13,17 @@ from IPython.display import Markdown, display
 from matplotlib.figure import Figure
 
 from srlib.data.sets import DatasetLike
-from srlib.engine.metrics import METRICS
+from srlib.engine.metrics import metric_names
 from srlib.errors import SrlibError, require_choice, require_count
 from srlib.study import plots, tables
 from srlib.study.checks import check_inputs, check_roles
 from srlib.study.claims import CAVEAT
 from srlib.study.executors import default_executor, run_jobs
-from srlib.study.jobs import Training, slurm_partition, with_lineages
+from srlib.study.jobs import Measurement, Training, slurm_partition, with_lineages
 from srlib.study.ledger import Entry, Ledger, entry_for
 from srlib.study.listings import Listing, complete_profiles
 from srlib.study.plans import Plan
+from srlib.study.probes import Output, Scores
 from srlib.study.profiles import PROFILES, Profile, out_folder, results_folder
 from srlib.study.records import NOT_RUN
 from srlib.study.stores import LocalStore, PublishedStore
@@ -69,14 +70,27 @@ class Study(Plan):
             while True:
                 if workers and isinstance(self.store, LocalStore):
                     trained_now += self._do_missing(self.store, workers)
-                elif any(followed.rounds for followed in self.followed) and self.store.missing(self.planned):
+                elif not self.can_be_shown:
                     raise SrlibError(
-                        f"results/{self.profile.name} lacks runs that this notebook's later rounds depend on: "
+                        f"results/{self.profile.name} lacks runs that this notebook's later cells depend on: "
                         "set compute = True to make them here"
                     )
                 if not self.advance():
                     break
         display(Markdown(self._provenance(trained_now)))
+
+    @property
+    def can_be_shown(self) -> bool:
+        """A table of scores can do without some of its runs. A later round, a timing or a probe's analysis cannot."""
+        missing = [job for job in self.store.missing(self.planned) if not isinstance(job, Training)]
+        if missing and any(followed.rounds for followed in self.followed):
+            return False
+        return all(isinstance(job, Measurement) and isinstance(job.probe, Scores | Output) for job in missing)
+
+    def scale_of(self, rows: pd.DataFrame, stage: int | None = None) -> str:
+        """The profile's scale, with the images behind these rows and the stage after which they were taken."""
+        after = {None: "", 1: "after the pixel stage alone, ", 2: "after both stages, "}[stage]
+        return f"{self.profile.scale}; {after}on {tables.scored_on(rows)}"
 
     def table(
         self,
@@ -103,26 +117,25 @@ class Study(Plan):
         stem = self._path("figures", name) if self.compute else None
         self._show("figure", name, plots.finish(figure, scale or self.profile.scale, stem))
 
-    def verdicts(self, claims: Mapping[str, Sequence[Part]], caption: str) -> None:
-        """Judge each claim by its parts, and show that. When computing, also enter it in the profile's `claims.csv`."""
+    def verdicts(self, claims: Mapping[str, Sequence[Part]], caption: str, *, scale: str = "") -> None:
+        """Judge each claim by its parts, and show that. When computing, also enter it in the profile's `claims.csv`.
+
+        `scale` is that of the parts that have none of their own.
+        """
+        scale = scale or self.profile.scale
+        claims = {name: [replace(part, scale=part.scale or scale) for part in own] for name, own in claims.items()}
         if not self.compute and self.store.missing(self.planned):
             claims = {name: [_awaiting(part) for part in parts] for name, parts in claims.items()}
         self.entry = entry_for(self.name, claims, self.profile)
         if self.compute:
             self.ledger.enter(self.name, self.entry)
         table, wholes = pd.DataFrame(self.entry["parts"], columns=COLUMNS), self.entry["claims"]
-        self.table("verdicts", table if wholes else table.drop(columns="paper"), caption, scale=self._scales(claims))
+        self.table("verdicts", table if wholes else table.drop(columns="paper"), caption, scale=_scales(claims))
         if wholes:
-            lines = [f"- **{name}: {row['verdict']}**{_remarks(row)}" for name, row in wholes.items()]
+            lines = [
+                f"- **{name}: {row['verdict']}**{markdown_text(tables.remarks(row))}." for name, row in wholes.items()
+            ]
             display(Markdown("\n".join([*lines, "", CAVEAT])))
-
-    def _scales(self, claims: Mapping[str, Sequence[Part]]) -> str:
-        """Each scale, with the claims that rest on it if there are several."""
-        names: dict[str, dict[str, None]] = {}
-        for name, parts in claims.items():
-            for part in parts:
-                names.setdefault(part.scale or self.profile.scale, {})[name] = None
-        return ". ".join(f"{', '.join(own)}: " * (len(names) > 1) + scale for scale, own in names.items())
 
     def _show(self, kind: str, name: str, content: dict[str, str]) -> None:
         """The report finds an output by its label."""
@@ -165,7 +178,7 @@ class Study(Plan):
         for key, run in runs.items():
             if (status := records[key]["status"]) not in ("ok", NOT_RUN):
                 what = markdown_text(f"{run.origin.spec}: {records[key]['reason']}")
-                lines.append(f"\n\n**A run {status}** and is left out of every mean: {what}.")
+                lines.append(f"\n\n**A run {status}**, so tables omit it and its verdicts are inconclusive: {what}.")
         return " ".join(filter(None, lines))
 
 
@@ -173,9 +186,13 @@ def _awaiting(part: Part) -> Part:
     return replace(part, needs=(*part.needs, "runs that are not there yet")) if np.isnan(part.per_seed).any() else part
 
 
-def _remarks(row: Mapping[str, str]) -> str:
-    size = f"the size is {row['size']}" * (row["size"] not in ("", row["verdict"]))
-    return "".join(f"; {markdown_text(remark)}" for remark in (size, row["note"]) if remark) + "."
+def _scales(claims: Mapping[str, Sequence[Part]]) -> str:
+    """Each scale, with the claims that rest on it if there are several."""
+    names: dict[str, dict[str, None]] = {}
+    for name, parts in claims.items():
+        for part in parts:
+            names.setdefault(part.scale, {})[name] = None
+    return ". ".join(f"{', '.join(own)}: " * (len(names) > 1) + scale for scale, own in names.items())
 
 
 def _choose_profile(
@@ -190,7 +207,5 @@ def _choose_profile(
         require_count("seeds", seeds)
         profile = replace(profile, seeds=seeds)
     if metrics is not None:
-        profile = replace(profile, metrics=tuple(metrics.split(",") if isinstance(metrics, str) else metrics))
-    for name in profile.metrics:
-        require_choice("metric", name, METRICS)
+        profile = replace(profile, metrics=metric_names(metrics))
     return profile

@@ -44,7 +44,7 @@ class Profile:
     timing: tuple[int, int, int] = (112, 128, 10)  # an LR image's height and width, and the rounds
     fragment: int = 32  # a fragment's side, in LR pixels
     depth_divisor: int = 1
-    comparison_stage: int = 1  # the stage after which Tables 2 and 5 compare
+    comparison_stage: int = 1  # the stage after which wirings, depths and MMSR's classes are compared
     judges_quality: bool = True
 
     def blocks(self, papers_depth: int) -> int:

@@ -1,14 +1,13 @@
 """Publishing: this machine's records go to `results/<profile>/`, and the verdicts and outputs are made from those."""
 
 import shutil
-from contextlib import suppress
 from pathlib import Path
 
 import nbformat
 
 from srlib.data.sets import EMBEDDED
 from srlib.errors import SrlibError
-from srlib.storage import replacing
+from srlib.storage import CHECKOUT, replacing
 from srlib.study.cells import drop_widgets, execute, plan, replay
 from srlib.study.claims import CLAIMS, OVERVIEW
 from srlib.study.jobs import Job, Measurement, with_lineages
@@ -24,8 +23,9 @@ def publish(notebooks: list[Path], profile: str) -> None:
     if profile == "smoke":
         raise SrlibError("the smoke profile is never published")
     store, results = LocalStore(out_folder(profile)), results_folder(profile)
+    notebooks = [path for path in notebooks if path.stem != OVERVIEW]
     for path in notebooks:
-        _copy_records(plan(path, profile, {}).planned, store, results)
+        _add_records(plan(path, profile, {}).planned, store, results)
     for path in notebooks:
         print(f"{path.stem:28}{_publish_notebook(path, profile)}", flush=True)
     in_use = {name for path in results.glob("*.txt") for name in Listing(profile, path.stem).published}
@@ -34,18 +34,26 @@ def publish(notebooks: list[Path], profile: str) -> None:
             record.unlink()
     if not in_use:
         raise SrlibError(f"no job is done: run ./reproduce.sh --profile {profile} first")
+    if all(Listing(profile, claim.notebook).is_complete for claim in CLAIMS.values()):
+        Listing(profile, OVERVIEW).write([], [])  # it has no jobs of its own
+    if complete_profiles(OVERVIEW):
+        _refresh_outputs(CHECKOUT / "notebooks" / f"{OVERVIEW}.ipynb")
     print(f"{len(in_use)} records are in {results}")
 
 
-def _copy_records(planned: list[Job], store: LocalStore, results: Path) -> None:
-    missing, before = {job.spec_key for job in store.missing(planned)}, PublishedStore(results).files
-    for job in with_lineages(planned):
-        if job.spec_key not in missing and _may_be_published(job, store):
-            record = store.record_file(job)
-            with replacing(results / record.name) as aside:
-                shutil.copyfile(record, aside)
-            for other in set(before.get(job.spec_key, ())) - {results / record.name}:  # on other images or hardware
-                other.unlink()
+def _add_records(planned: list[Job], store: LocalStore, results: Path) -> None:
+    """A published record is never replaced: later rounds and other notebooks may rest on its very numbers."""
+    jobs, published = with_lineages(planned), PublishedStore(results).files
+    skipped = published.keys() | {job.spec_key for job in store.missing(planned)}
+    new = [store.record_file(job) for job in jobs if job.spec_key not in skipped and _may_be_published(job, store)]
+    for job in jobs if new else ():
+        is_comparable = job.spec_key in published and not job.alone and all(one.is_at_hand for one in job.sets)
+        if is_comparable and published[job.spec_key][0].stem != job.key:
+            names = " or ".join(dict.fromkeys(images.name for images in job.sets))
+            raise SrlibError(f"{results} rests on another copy of {names}; delete it to publish yours in its place")
+    for record in new:
+        with replacing(results / record.name) as aside:
+            shutil.copyfile(record, aside)
 
 
 def _may_be_published(job: Job, store: LocalStore) -> bool:
@@ -57,26 +65,21 @@ def _may_be_published(job: Job, store: LocalStore) -> bool:
 def _publish_notebook(path: Path, profile: str) -> str:
     """Returns a line that says how far it is."""
     listing, results = Listing(profile, path.stem), results_folder(profile)
-    files, keys = PublishedStore(results).files, {job.spec_key for job in _jobs(path, profile)}
-    published, awaited = [files[key][0].name for key in keys if key in files], keys - files.keys()
+    study, files = plan(path, profile, {}, compute=False), PublishedStore(results).files
+    keys = {job.spec_key for job in with_lineages(study.planned)}
+    awaited = keys - files.keys()
     if awaited and listing.is_complete:
         raise SrlibError(f"{path.name}: {len(awaited)} jobs are not done: run ./reproduce.sh --profile {profile} first")
-    if path.stem == OVERVIEW:
-        if not all(Listing(profile, claim.notebook).is_complete for claim in CLAIMS.values()):
-            return "waits for the other notebooks"
-    elif not published:
+    if awaited:  # the plan stops at its first incomplete round, and later ones may be published
+        keys |= {name.partition("-")[0] for name in listing.published}
+    if not (published := [files[key][0].name for key in keys if key in files]):
         return NOT_RUN
     listing.write(published, awaited)
-    with suppress(*[SrlibError] * bool(awaited)):  # a table can do without some runs, but a search or a timing cannot
-        if entry := replay(path, profile).entry:
-            Ledger(results).enter(path.stem, entry)
+    if study.can_be_shown and (entry := replay(path, profile).entry):
+        Ledger(results).enter(path.stem, entry)
     if complete_profiles(path.stem)[-1:] == [profile]:
         _refresh_outputs(path)
     return f"{len(published)} records" + f", {len(awaited)} {NOT_RUN}" * bool(awaited)
-
-
-def _jobs(path: Path, profile: str) -> list[Job]:
-    return with_lineages(plan(path, profile, {}, compute=False).planned)
 
 
 def _refresh_outputs(path: Path) -> None:

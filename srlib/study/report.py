@@ -18,7 +18,7 @@ from srlib.study.claims import CAVEAT, OVERVIEW
 from srlib.study.ledger import Ledger
 from srlib.study.listings import complete_profiles
 from srlib.study.profiles import out_folder, results_folder
-from srlib.study.tables import interval_in_words, tally
+from srlib.study.tables import interval_in_words, remarks, tally
 
 _TEMPLATES = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
 _MARKDOWN = MarkdownIt().enable("table")  # the names in a table are escaped where it is made
@@ -37,6 +37,7 @@ def write_report(profile: str) -> Path:
         claims=zip(*(table.to_dict("records") for table in claims.values()), strict=True),
         notebooks=[_section(path, out / "notebooks") for path in sorted(CHECKOUT.glob("notebooks/*.ipynb"))],
         interval_in_words=interval_in_words,
+        remarks=remarks,
         markdown=_MARKDOWN.render,
     )
     with replacing(out / "index.html") as aside:
@@ -68,7 +69,7 @@ def _section(committed: Path, executed: Path) -> dict[str, Any]:
             for output in cell.get("outputs", []):
                 label = output.get("metadata", {}).get("srlib")
                 if label and label["computed"] == (side == "yours"):  # a reader may have saved a run of their own
-                    artifacts[label["name"]][side] = {"data": output.data, "cell": cell.id}
+                    artifacts[label["name"]][side] = {"data": output.data, "cell": cell.get("id", "")}
     return {
         "name": committed.stem,
         "title": "".join(cell.source for cell in source.cells[:1]).partition("\n")[0].lstrip("# "),

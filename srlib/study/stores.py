@@ -11,7 +11,7 @@ from filelock import FileLock
 
 from srlib.errors import SrlibError
 from srlib.storage import Damaged, sweep
-from srlib.study.jobs import Job, NetworkJob, Training, with_lineages
+from srlib.study.jobs import Job, Training, with_lineages
 from srlib.study.records import NOT_RUN, Record, read_record, write_record
 from srlib.study.workshop import Workshop
 
@@ -34,7 +34,7 @@ class PublishedStore:
 
     def record(self, job: Job) -> Record:
         found = self.files.get(job.spec_key, [])
-        if not found and job.spec_key in self.awaited and isinstance(job, NetworkJob):
+        if not found and job.spec_key in self.awaited:
             return {"status": NOT_RUN, "reason": "", "seconds": nan, "data": [], "environment": {}}
         if not found:
             raise SrlibError(

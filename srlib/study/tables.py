@@ -82,6 +82,12 @@ def interval_in_words(row: Mapping[str, Any]) -> str:
     return "{:.{n}f} ({:.{n}f} to {:.{n}f})".format(row["ours"], row["low"], row["high"], n=digits).replace("-", "−")
 
 
+def remarks(row: Mapping[str, Any]) -> str:
+    """What follows a claim's verdict: that on its size, where it differs, and what is missing."""
+    size = f"size {row['size']}" * (row["size"] not in ("", row["verdict"]))
+    return "".join(f"; {remark}" for remark in (size, row["note"]) if remark)
+
+
 def tally(claims: pd.DataFrame) -> str:
     counts = claims["verdict"].value_counts()
     return ", ".join(f"{counts[verdict]} {verdict}" for verdict in VERDICTS if verdict in counts)

@@ -123,15 +123,16 @@ def judge(claim: str, parts: Sequence[Part], profile: Profile) -> pd.DataFrame:
 def conclude(parts: Sequence[Part], profile: Profile, alpha: float = ALPHA) -> dict[str, Any]:
     """A claim in one row: its verdicts, and the numbers of the part that decides it.
 
-    That is a measured part with the claim's own verdict: one that the paper gives a size if possible, and of those
-    the least favourable to the claim.
+    That is a measured part with the claim's own verdicts, sized by the paper if possible, and of those the least
+    favourable to the claim.
     """
     whole, rows = _whole(parts, profile, alpha), [_row(part, profile, alpha) for part in parts]
 
     def rank(number: int) -> tuple[object, ...]:
         part, row = parts[number], rows[number]
         margin = part.sign * (row["ours"] - part.null) / (row["high"] - row["ours"] + 1e-12)
-        return np.isnan(row["ours"]), row["direction"] != whole["direction"], part.paper is None, np.nan_to_num(margin)
+        differs = (row[aspect] != whole[aspect] for aspect in ("direction", "size"))
+        return bool(part.needs or np.isnan(row["ours"])), *differs, part.paper is None, np.nan_to_num(margin)
 
     deciding, counts = rows[min(range(len(parts)), key=rank)], Counter(row["direction"] for row in rows)
     return {name: deciding[name] for name in ("paper", "ours", "low", "high", "detectable")} | {
