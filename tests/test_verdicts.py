@@ -135,6 +135,13 @@ def test_a_claims_row_shows_the_part_that_contradicts_its_size_and_never_an_unte
     assert conclude([Part("one run minus itself", [0, 0, 0], needs=("stage 2",)), wide], CPU)["measure"] == "wide"
 
 
+def test_a_claim_says_so_when_a_part_goes_the_other_way_too_weakly_to_decide_it():
+    against, unsure = [-1.0, -1.3, -1.8], [1, -1, 0]
+    assert 0.05 / 3 < stats.ttest_1samp(against, 0).pvalue < 0.05
+    row = conclude([Part("", against), Part("", unsure), Part("", unsure)], CPU)
+    assert row["verdict"] == "inconclusive" and "the other way in 1 of 3 parts" in row["note"]
+
+
 def test_a_verdict_near_the_line_does_not_survive_sharing_the_5_percent_among_26():
     clear, near = [10.0, 10.1, 10.2], [1.0, 1.2, 1.5]
     assert stats.ttest_1samp(clear, 0).pvalue < 0.05 / 26 < stats.ttest_1samp(near, 0).pvalue < 0.05

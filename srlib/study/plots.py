@@ -66,12 +66,12 @@ def metric_axes(summary: pd.DataFrame) -> dict[str, str]:
 def dots(summary: pd.DataFrame, baseline: str | None = None) -> Figure:
     """A panel for each metric of a summary: every arm's mean and interval, with a line through `baseline`'s."""
     labels = metric_axes(summary)
-    figure, axes = panels(len(labels), height=1.3 + 0.24 * len(summary), sharey=True)
+    figure, axes = panels(len(labels), height=1.45 + 0.24 * len(summary), sharey=True)
     for ax, (column, label) in zip(axes, labels.items(), strict=True):
         ax.errorbar(summary[column], range(len(summary)), xerr=summary[f"{column} ±"], fmt="o")
         if baseline:
             ax.axvline(summary.loc[baseline, column], color=GREY, linestyle="--", linewidth=0.8)
-        ax.set(xlabel=label, ylim=(len(summary) - 0.5, -0.5))
+        ax.set(xlabel=label.replace(" (", "\n("), ylim=(len(summary) - 0.5, -0.5))
         ax.set_yticks(range(len(summary)), summary.index, parse_math=False)
         ax.locator_params(axis="x", nbins=4)
     return figure

@@ -159,10 +159,13 @@ def _whole(parts: Sequence[Part], profile: Profile, alpha: float) -> dict[str, s
     needs = ", ".join(dict.fromkeys(need for part in parts for need in part.needs))
     notes = [f"{'' if all(part.needs for part in parts) else 'a part '}needs {needs}"] * bool(needs)
     notes += [row["note"] for row, part in zip(rows, parts, strict=True) if row["note"] and not part.needs]
-    return {
+    whole = {
         aspect: _combine([row[aspect] for row in rows], [row[aspect] for row in strict])
         for aspect in ("direction", "size")
-    } | {"note": "; ".join(dict.fromkeys(notes))}
+    }
+    if whole["direction"] != CONTRADICTED and (against := sum(row["direction"] == CONTRADICTED for row in rows)):
+        notes.append(f"the other way in {against} of {len(parts)} parts, but not once they share the 5%")
+    return whole | {"note": "; ".join(dict.fromkeys(notes))}
 
 
 def _row(part: Part, profile: Profile, alpha: float) -> dict[str, Any]:
