@@ -135,5 +135,6 @@ def _cell(value: object, column: str) -> str:
     if pd.isna(value):
         return "–"
     if isinstance(value, float):
-        return f"{value:.{DECIMALS[column]}f}" if column in DECIMALS else f"{value:.4g}"
+        style = f".{DECIMALS[column]}f" if column in DECIMALS else ",.0f" if abs(value) >= 1000 else ".4g"
+        return format(value, style)
     return f"{value:,}" if type(value) is int else str(value)
