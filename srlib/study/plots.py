@@ -73,7 +73,7 @@ def dots(summary: pd.DataFrame, baseline: str | None = None) -> Figure:
             ax.axvline(summary.loc[baseline, column], color=GREY, linestyle="--", linewidth=0.8)
         ax.set(xlabel=label.replace(" (", "\n("), ylim=(len(summary) - 0.5, -0.5))
         ax.set_yticks(range(len(summary)), summary.index, parse_math=False)
-        ax.locator_params(axis="x", nbins=4)
+        ax.locator_params(axis="x", nbins=3)
     return figure
 
 
