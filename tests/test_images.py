@@ -195,7 +195,10 @@ def test_only_earlier_outputs_are_replaced_and_they_are_not_enlarged_again(cat, 
 @pytest.mark.parametrize(("photometric", "expected"), [("minisblack", 1000), ("miniswhite", 64535)])
 def test_a_16_bit_grey_tiff_is_never_a_negative(photometric, expected, order, tmp_path):
     tifffile.imwrite(tmp_path / "scan.tif", np.full((4, 5), 1000, np.uint16), photometric=photometric, byteorder=order)
-    if (photometric, order) == ("miniswhite", ">"):  # which Pillow cannot open
+    try:
+        Image.open(tmp_path / "scan.tif").close()
+    except OSError:
+        assert (photometric, order) == ("miniswhite", ">")  # which an older Pillow cannot open
         with pytest.raises(srlib.SrlibError, match=r"scan\.tif"):
             read_image(tmp_path / "scan.tif")
     else:

@@ -44,7 +44,7 @@ def test_the_records_alone_give_the_published_verdicts_and_every_pixel_stage_lea
     if study.entry:
         (again := Ledger(tmp_path)).enter(notebook.stem, study.entry)
         for read in (Ledger.claims, Ledger.parts):
-            ours, published = (read(ledger).query("notebook == @notebook.stem") for ledger in (again, study.ledger))
+            ours, published = (rows[rows["notebook"] == notebook.stem] for rows in map(read, (again, study.ledger)))
             pd.testing.assert_frame_equal(ours.reset_index(drop=True), published.reset_index(drop=True), rtol=1e-3)
 
 
