@@ -158,7 +158,7 @@ def test_one_command_rewrites_every_link(tmp_path):
     for url in ("https://github.com/first/one", "file:///srv/git/srlib", "https://github.com/a-b/c.git"):
         set_address(url, tmp_path)
     for path in (path for path in tmp_path.rglob("*.*") if path.is_file()):
-        assert not any(stale in path.read_text() for stale in ("OWNER/srlib", "first/one", "/srv/git"))
+        assert not any(stale in path.read_bytes() for stale in (b"OWNER/srlib", b"first/one", b"/srv/git"))
     for path in tmp_path.glob("notebooks/*.ipynb"):
         title, setup = ("".join(cell["source"]) for cell in json.loads(path.read_text())["cells"][:2])
         assert f"google.com/github/a-b/c/blob/main/notebooks/{path.name})" in title
