@@ -111,3 +111,12 @@ def test_bicubic_keeps_a_ramp_straight_below_8_bits():
 def test_impossible_networks_are_refused(options):
     with pytest.raises(SrlibError):
         MFSR(**options)
+
+
+def test_a_divided_trunk_is_the_papers_network_with_the_factor_in_conv2():
+    divided, plain = build(MFSR(3, 8, divide_trunk=True), 0), build(MFSR(3, 8), 0)
+    lr = torch.rand(1, 3, 6, 9)
+    assert not torch.allclose(divided(lr), plain(lr), atol=1e-5)
+    with torch.no_grad():
+        plain.conv2.weight /= 1.2**3
+    assert torch.allclose(divided(lr), plain(lr), atol=1e-6)

@@ -14,8 +14,9 @@ from srlib.networks.layers import copy_of, require_scale, seeded
 def describe_network(network: Description | nn.Module, with_weights: bool = True) -> dict[str, Any]:
     """A built-in description as plain data, or a module's class and fingerprint."""
     details = {"fingerprint": fingerprint(network, with_weights)} if isinstance(network, nn.Module) else asdict(network)
-    if not details.get("flat_gate"):  # an option that is off must not change the keys of stored runs
-        details.pop("flat_gate", None)
+    for option in ("flat_gate", "divide_trunk"):
+        if not details.get(option):  # an option that is off must not change the keys of stored runs
+            details.pop(option, None)
     return {"class": type(network).__name__} | details
 
 

@@ -47,7 +47,7 @@ def inherit(shallow: Any, deep: Any) -> None:
     if lacking := shallow.state_dict().keys() - weights.keys():
         raise SrlibError(f"the network to start from has no {min(lacking)}: it must be the same one, as deep or deeper")
     shallow.load_state_dict({name: weights[name] for name in shallow.state_dict()})
-    if isinstance(shallow, MFSRNetwork):
+    if isinstance(shallow, MFSRNetwork) and not shallow.config.divide_trunk:
         shallow.conv2.weight *= _block_gain(deep) ** (len(deep.trunk) - len(shallow.trunk))
 
 

@@ -11,7 +11,7 @@ from srlib.errors import SrlibError, require_choice
 from srlib.networks.base import Description, Generator
 from srlib.networks.layers import bicubic_skip, contrast_gate, conv, seeded_by_name, start_at_zero
 from srlib.networks.modules import EdgeEnhancer, RefineLayer
-from srlib.networks.rrdb import RRDB, SLOPE, start_small, upsampler
+from srlib.networks.rrdb import BLOCK_GAIN, RRDB, SLOPE, start_small, upsampler
 
 Wiring = Literal["series", "parallel"] | None
 
@@ -22,12 +22,15 @@ class MFSR(Description):
 
     The dense blocks' growth and the edge module's width are half of `width`, as in the papers.
     `flat_gate` is ours, for the shipped models: where the input is flat, the skip alone gives the output.
+    `divide_trunk` is ours too: it takes out the gain of 1.2 a block before Conv2, whose weights could as well hold
+    that factor. So the network can compute the same functions, and a deep one starts level with a shallow one.
     """
 
     blocks: int = 23
     refine: Wiring = None
     edge: Wiring = None
     flat_gate: bool = field(default=False, kw_only=True)
+    divide_trunk: bool = field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -66,7 +69,10 @@ class MFSRNetwork(Generator):
 
     def encode(self, image: Tensor) -> dict[str, Tensor]:
         shallow = self.conv1(image)
-        features = shallow + self.conv2(self.deepen(shallow, image))
+        deep = self.deepen(shallow, image)
+        if self.config.divide_trunk:
+            deep = deep / BLOCK_GAIN**self.config.blocks
+        features = shallow + self.conv2(deep)
         if self.config.refine == "series":
             features = features + self.refine(features)
         if self.config.edge == "series":
