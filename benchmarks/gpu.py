@@ -10,6 +10,7 @@ from typing import TypeVar
 from unittest.mock import patch
 
 import numpy as np
+import torch
 
 import srlib
 from benchmarks.common import SCRATCH, in_turn, photograph, save, trained_esrgan
@@ -53,6 +54,7 @@ def training_rows(name: str, rehearse: bool) -> list[dict]:
 
 def upscaling_rows(width: int, height: int, rounds: int) -> list[dict]:
     checkpoint, image = export(trained_esrgan(), for_ncnn=False), photograph(width, height)
+    torch.backends.cudnn.benchmark = False  # training turns it on, and neither upscaler does
     ours = partial(srlib.upscale, image, srlib.load_model(checkpoint), quiet=True)
     contenders = {
         "fast": partial(on_path, True, ours),
