@@ -41,6 +41,7 @@ def run_jobs(jobs: list[Job], store: LocalStore, executor: Executor) -> None:
                     errors.append(error)
                 else:
                     unfinished.remove(job.key)
+                    store.taken.add(job.key)  # the worker had a copy of the store
             done = sum(size for key, size in sizes.items() if key not in unfinished)
             bar.update(max(done + sum(map(store.workshop.steps_done, running.values())) - bar.n, 0))
     if errors:

@@ -1,7 +1,7 @@
 """Where a study's records come from: this machine's own work, or the published ones. Never both."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby
 from math import nan
@@ -11,6 +11,7 @@ from filelock import FileLock
 
 from srlib.errors import SrlibError
 from srlib.storage import Damaged, sweep
+from srlib.study.disturbance import undisturbed
 from srlib.study.jobs import Job, Training, with_lineages
 from srlib.study.records import NOT_RUN, Record, read_record, write_record
 from srlib.study.workshop import Workshop
@@ -50,9 +51,13 @@ class PublishedStore:
 
 @dataclass(frozen=True)
 class LocalStore:
-    """`records/<key>.json`, beside the workshop's `runs/`."""
+    """`records/<key>.json`, beside the workshop's `runs/`.
+
+    A timing that was disturbed serves the study that took it, which notes its key in `taken`. The next takes it again.
+    """
 
     folder: Path
+    taken: set[str] = field(default_factory=set, compare=False)
 
     def record_file(self, job: Job) -> Path:
         return self.folder / "records" / f"{job.key}.json"
@@ -90,17 +95,22 @@ class LocalStore:
             sweep(self.workshop.folder_of(job))
             if failed := [record for record in map(self.record, job.parents) if record["status"] != "ok"]:
                 result = {"status": failed[0]["status"], "reason": failed[0]["reason"], "seconds": 0.0}
+            elif job.alone:
+                result = undisturbed(lambda: self.workshop.do_afresh(job))
             else:
                 result = self.workshop.do(job)
             data = [{"name": s.name, "images": len(s.files), "digest": s.digest} for s in dict.fromkeys(job.sets)]
             write_record(self.record_file(job), {"key": job.key, "spec": job.spec, "data": data} | result)
+            self.taken.add(job.key)
             if result["status"] == "ok":
                 self.workshop.tidy(job)
 
     def _is_done(self, job: Job, weights_needed: bool) -> bool:
         """A damaged record or weights file counts as a lost one."""
         try:
-            status = read_record(self.record_file(job))["status"]
+            record = read_record(self.record_file(job))
         except (FileNotFoundError, Damaged):
             return False
-        return not weights_needed or status != "ok" or self.workshop.has_weights(job)
+        if record.get("disturbed") and job.key not in self.taken:
+            return False
+        return not weights_needed or record["status"] != "ok" or self.workshop.has_weights(job)

@@ -46,6 +46,11 @@ class Workshop:
         started = time.perf_counter()
         return _tabulated(job.function(), time.perf_counter() - started)
 
+    def do_afresh(self, job: Job) -> Record:
+        """For a timing, whose earlier part may have been disturbed."""
+        self.tidy(job)
+        return self.do(job)
+
     def tidy(self, job: Job) -> None:
         """Once the record is written, only the weights are worth keeping."""
         for name in ("checkpoint", "steps", "rows.json"):
