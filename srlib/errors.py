@@ -6,6 +6,10 @@ from collections.abc import Collection, Sequence
 class SrlibError(ValueError):
     """Something that the user can mend. The message is one line that names the cause."""
 
+    def _render_traceback_(self) -> list[str]:
+        """Jupyter shows this in place of a traceback through our code."""
+        return [f"{type(self).__name__}: {self}"]
+
 
 def require_choice(what: str, value: object, choices: Collection[object]) -> None:
     if value not in choices:

@@ -1,4 +1,4 @@
-"""The papers' claims, and the notebook that judges each."""
+"""The papers' claims, the notebook that judges each, and the known truths that it must find first."""
 
 from typing import NamedTuple
 
@@ -41,8 +41,8 @@ _BY_NOTEBOOK = {
         "M7": "Complex textures need longer training",
     },
     "10_mmsr_training_time": {
-        "M1": "MMSR trains 1.62 times as fast as SRGAN on one node",
-        "M2": "MMSR trains 2.9 times as fast on three nodes",
+        "M1": "MMSR trains 1.62 times as fast as SRGAN on one node, without decreasing quality",
+        "M2": "MMSR trains 2.9 times as fast on three nodes, without decreasing quality",
         "M8": "In a limited time, a shallow model (2-2) can beat the deep one (16-8)",
     },
     "11_mmsr_reconstruction": {
@@ -55,6 +55,20 @@ _BY_NOTEBOOK = {
 _CLAIMS = {name: Claim(words, notebook) for notebook, own in _BY_NOTEBOOK.items() for name, words in own.items()}
 CLAIMS = {name: _CLAIMS[name] for name in sorted(_CLAIMS, key=lambda name: (name[0], int(name[1:])))}
 OVERVIEW = "14_verdicts"
+NOTEBOOKS = {"00_start_here", *_BY_NOTEBOOK, "12_routed_amfsr", "13_your_own_idea", OVERVIEW}
+
+CONTROLS = {
+    "C1": "17 blocks beat 1 in PSNR",
+    "C2": "Stage 2 lowers BSD100's LPIPS by at least 0.05",
+    "C3": "SRGAN beats bicubic in PSNR after the pixel stage",
+    "C4": "Fragments with more variance have larger errors",
+    "C5": "SRGAN's 16 blocks beat 2 on the fragments that they trained for",
+    "C6": "SRGAN 16-8 beats 2-2 in LPIPS at equal steps",
+    "C7": "Stage 2 lowers SRGAN's LPIPS by at least 0.05",
+    "C8": "Two seeds rank the search's points alike",
+    "C9": "The search's shortcut ranks points as separate trainings do",
+    "C10": "CMA-ES beats random search on the test functions",
+}
 
 CAVEAT = (
     f"{len(CLAIMS)} claims are judged at once, each at 5%, so chance alone may decide one or two of them. "

@@ -1,4 +1,4 @@
-"""A profile's verdicts, gathered from its notebooks: `verdicts/<notebook>.json`, and `claims.csv` made from those."""
+"""A profile's verdicts, gathered from its notebooks: `verdicts/<notebook>.json`, and the CSV files made from those."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -6,31 +6,72 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from srlib.storage import Damaged, read_json, write_json
-from srlib.study.claims import CLAIMS
+from srlib.study.claims import CLAIMS, CONTROLS
+from srlib.study.controls import Control, need_of
 from srlib.study.profiles import Profile
 from srlib.study.records import NOT_RUN
-from srlib.study.verdicts import ALPHA, COLUMNS, NOT_TESTABLE, Part, conclude, judge
+from srlib.study.verdicts import ALPHA, COLUMNS, NOT_TESTABLE, NUMBERS, WHOLE, Part, conclude, judge
 from srlib.text import write_csv
 
 Entry = dict[str, Any]
+Row = dict[str, Any]
 CLAIM_COLUMNS = (
     *("id", "claim", "paper", "ours", "low", "high", "verdict", "scale", "notebook"),
-    *("measure", "detectable", "size", "strict", "parts", "note"),
+    *("measure", "detectable", "size", "strict", "parts", "note", "our_threshold"),
 )
+CONTROL_COLUMNS = ("id", "control", "ours", "low", "high", "passed")
+EARLIER_RULE = "judged by an earlier rule, with no controls: run its notebook again"
 
 
-def entry_for(notebook: str, claims: Mapping[str, Sequence[Part]], profile: Profile) -> Entry:
-    """A row for every part, and one for each of the papers' claims that this notebook is the judge of."""
-    parts = pd.concat(judge(name, own, profile) for name, own in claims.items())
-    wholes = {
-        name: conclude(own, profile) | {"strict": conclude(own, profile, ALPHA / len(CLAIMS))["verdict"]}
-        for name, own in claims.items()
-        if name in CLAIMS and CLAIMS[name].notebook == notebook
-    }
-    return _rounded({"claims": wholes, "parts": parts.to_dict("records")})
+def entry_for(
+    notebook: str,
+    claims: Mapping[str, Sequence[Part]],
+    profile: Profile,
+    controls: Mapping[str, Control] | None = None,
+    changes: str = "",
+) -> Entry:
+    """A row for every part and control, and one for each of the papers' claims that this notebook is the judge of.
+
+    `changes` says which parameters are not the notebook's own.
+    """
+    controls, wholes = controls or {}, {}
+    for name, own in claims.items():
+        if name in CLAIMS and CLAIMS[name].notebook == notebook:
+            row = conclude(own, profile) | {"strict": conclude(own, profile, ALPHA / len(CLAIMS))["verdict"]}
+            needs = {need for part in own for need in part.needs}
+            failures = [_failure(key, control) for key, control in controls.items() if need_of(key) in needs]
+            wholes[name] = _noted(row, *failures, changes)
+    parts: list[Row] = []
+    for name, own in claims.items():
+        rows = judge(name, own, profile).to_dict("records")
+        rows[-1] = _noted(rows[-1], changes)
+        parts += rows if name in CLAIMS else map(_as_our_own, rows)
+    outcomes = [
+        {"id": key, "control": f"{control.words} ({changes})" if changes else control.words}
+        | {"ours": control.found.mean, "low": control.found.low, "high": control.found.high}
+        | {"passed": control.passes(profile)}
+        for key, control in controls.items()
+    ]
+    return _rounded({"claims": wholes, "parts": parts, "controls": outcomes})
+
+
+def _failure(name: str, control: Control) -> str:
+    return f"{name} {'was not measured' if np.isnan(control.found.high) else 'failed'} ({control.words})"
+
+
+def _noted(row: Row, *notes: str) -> Row:
+    return row | {"note": "; ".join(filter(None, (row["note"], *notes)))}
+
+
+def _as_our_own(row: Row) -> Row:
+    """No paper states the direction of a question that we ask."""
+    if row["part"] != WHOLE and str(row["paper"]).startswith(("above", "below")):
+        return row | {"paper": "", "our_threshold": row["paper"]}
+    return row
 
 
 @dataclass(frozen=True)
@@ -40,10 +81,15 @@ class Ledger:
     def enter(self, notebook: str, entry: Entry) -> None:
         write_json("verdicts", self.folder / "verdicts" / f"{notebook}.json", entry)
         write_csv(self.claims(), self.folder / "claims.csv")
+        write_csv(self.controls(), self.folder / "controls.csv")
 
     def claims(self) -> pd.DataFrame:
         """One row for each of the papers' claims, whether or not its notebook has run."""
-        judged = {name: row for entry in self._entries().values() for name, row in entry["claims"].items()}
+        judged = {
+            name: row if "controls" in entry else _noted(row, EARLIER_RULE)
+            for entry in self._entries().values()
+            for name, row in entry["claims"].items()
+        }
         waiting = {"verdict": NOT_TESTABLE, "strict": NOT_TESTABLE, "note": NOT_RUN}
         rows = [
             {"id": name, "claim": claim.words, "notebook": claim.notebook} | judged.get(name, waiting)
@@ -51,8 +97,20 @@ class Ledger:
         ]
         return _table(rows, CLAIM_COLUMNS)
 
+    def controls(self) -> pd.DataFrame:
+        """One row for each control, and a further one wherever a notebook measured it under other parameters."""
+        rows = [row for entry in self._entries().values() for row in entry.get("controls", [])]
+        measured = {row["id"] for row in rows}
+        rows += [
+            {"id": name, "control": words, "passed": False} for name, words in CONTROLS.items() if name not in measured
+        ]
+        order = {name: place for place, name in enumerate(CONTROLS)}
+        rows.sort(key=lambda row: (order.get(row["id"], len(order)), row["id"], row["control"]))
+        table = _table(rows, CONTROL_COLUMNS).astype({"passed": bool})
+        return table.drop_duplicates(["id", "ours", "low", "high"], ignore_index=True)
+
     def parts(self) -> pd.DataFrame:
-        """Every part of every claim, our controls included."""
+        """Every part of every claim, and of our own questions."""
         rows = [row | {"notebook": name} for name, entry in self._entries().items() for row in entry["parts"]]
         return _table(rows, (*COLUMNS, "notebook"))
 
@@ -66,7 +124,7 @@ class Ledger:
 
 
 def _table(rows: list[dict[str, Any]], columns: Sequence[str]) -> pd.DataFrame:
-    numbers = dict.fromkeys(("ours", "low", "high", "detectable"), float)
+    numbers = {name: float for name in NUMBERS if name in columns}
     table = pd.DataFrame(rows, columns=columns, dtype=object)
     return table.fillna({name: "" for name in columns if name not in numbers}).astype(numbers)
 

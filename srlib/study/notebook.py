@@ -1,27 +1,31 @@
 """`Study`: what a notebook holds in order to plan experiments, run them and keep its tables and figures."""
 
 import os
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from IPython.display import Markdown, display
 from matplotlib.figure import Figure
 
-from srlib.data.sets import DatasetLike
+from srlib.data.sets import DatasetLike, ImageSet
 from srlib.engine.metrics import metric_names
-from srlib.errors import SrlibError, require_choice, require_count
+from srlib.errors import SrlibError, require_choice
 from srlib.study import plots, tables
 from srlib.study.checks import check_inputs, check_roles
-from srlib.study.claims import CAVEAT
+from srlib.study.claims import CAVEAT, NOTEBOOKS
+from srlib.study.controls import Control, plan_control, resting_on
 from srlib.study.executors import default_executor, run_jobs
 from srlib.study.jobs import Measurement, Training, slurm_partition, with_lineages
-from srlib.study.ledger import Entry, Ledger, entry_for
+from srlib.study.ledger import CONTROL_COLUMNS, Entry, Ledger, entry_for
 from srlib.study.listings import Listing, complete_profiles
+from srlib.study.parameters import Kind, list_of, whole
 from srlib.study.plans import Plan
 from srlib.study.probes import Output, Scores
 from srlib.study.profiles import PROFILES, Profile, out_folder, results_folder
@@ -29,6 +33,13 @@ from srlib.study.records import NOT_RUN
 from srlib.study.stores import LocalStore, PublishedStore
 from srlib.study.verdicts import COLUMNS, Part
 from srlib.text import markdown_text
+
+_TEXT = Kind("text", lambda value: isinstance(value, str))
+_METRICS = Kind('names, like "psnr,ssim"', lambda value: _TEXT.admits(value) or list_of(_TEXT).admits(value))
+_IMAGES = Kind("a folder", lambda value: isinstance(value, str | os.PathLike | ImageSet) and value)
+_FILE_NAME = Kind(
+    "usable as a file's name", lambda value: _TEXT.admits(value) and re.fullmatch(r"[^/\\.][^/\\]*", value)
+)
 
 
 class Study(Plan):
@@ -51,9 +62,14 @@ class Study(Plan):
         images: DatasetLike | None = None,
     ) -> None:
         require_choice("value of compute", compute, (False, True))
+        _FILE_NAME.require("a study's name", name)
+        _IMAGES.or_none().require("images", images)
         self.name = name
         compute = compute or images is not None
+        self._is_default_profile = profile is None
         profile = _choose_profile(name, profile, compute, seeds, metrics)
+        self._changed = _differences(profile) | ({"images": ImageSet.of(images).name} if images else {})
+        self._controls: dict[str, Callable[[], Control]] = {}
         profile = profile.with_fresh_sets() if images is None else profile.on_folder(images)
         self.compute = compute or profile.name == "smoke"  # which takes seconds, and is never published
         self.out = out_folder(profile.name)
@@ -63,6 +79,17 @@ class Study(Plan):
         self.entry: Entry | None = None  # this notebook's verdicts
         plots.use_style()
 
+    def parameter(self, name: str, value: Any, kind: Kind, *, standard: Any) -> None:
+        """Refuse a notebook's parameter unless it is of this kind. If it is not the `standard`, verdicts say so."""
+        kind.require(name, value)
+        self._changed.pop(name, None)
+        if (list(value) if isinstance(value, tuple | range) else value) != standard:
+            self._changed[name] = str(value)
+
+    def plan_controls(self, *names: str) -> None:
+        """Plan the jobs of these shared controls. The study's verdicts on image quality then rest on them."""
+        self._controls |= {name: plan_control(self, name) for name in names}
+
     def run(self, executor: Executor | None = None) -> None:
         """Do the planned jobs that have no record yet, round after round, then say where the results come from."""
         trained_now = 0
@@ -70,11 +97,8 @@ class Study(Plan):
             while True:
                 if workers and isinstance(self.store, LocalStore):
                     trained_now += self._do_missing(self.store, workers)
-                elif not self.can_be_shown:
-                    raise SrlibError(
-                        f"results/{self.profile.name} lacks runs that this notebook's later cells depend on: "
-                        "set compute = True to make them here"
-                    )
+                else:
+                    self._require_published()
                 if not self.advance():
                     break
         display(Markdown(self._provenance(trained_now)))
@@ -87,10 +111,27 @@ class Study(Plan):
             return False
         return all(isinstance(job, Measurement) and isinstance(job.probe, Scores | Output) for job in missing)
 
+    @property
+    def changes(self) -> str:
+        """The parameters that are not the notebook's or the profile's own, in words."""
+        changed = ", ".join(f"{name} = {value}" for name, value in self._changed.items())
+        return f"with changed parameters: {changed}" if changed else ""
+
+    @property
+    def scale(self) -> str:
+        """The profile's, with any network that has another width, and any changed parameter."""
+        networks = [run.origin.description for job in self.planned for run in job.lineage]
+        widths = dict.fromkeys(
+            f"{network['class']} is {network['width']} wide"
+            for network in networks
+            if network.get("width", self.profile.width) != self.profile.width
+        )
+        return "; ".join(filter(None, (self.profile.scale, *widths, self.changes)))
+
     def scale_of(self, rows: pd.DataFrame, stage: int | None = None) -> str:
-        """The profile's scale, with the images behind these rows and the stage after which they were taken."""
+        """The study's scale, with the images behind these rows and the stage after which they were taken."""
         after = {None: "", 1: "after the pixel stage alone, ", 2: "after both stages, "}[stage]
-        return f"{self.profile.scale}; {after}on {tables.scored_on(rows)}"
+        return f"{self.scale}; {after}on {tables.scored_on(rows)}"
 
     def table(
         self,
@@ -103,9 +144,9 @@ class Study(Plan):
     ) -> None:
         """Show a table, or the part `show` of a long one. When computing, also write it as CSV, Markdown and LaTeX.
 
-        Under it stands the profile's scale, or `scale` for numbers that do not come from the profile's runs.
+        Under it stands the study's scale, or `scale` for numbers that do not come from the profile's runs.
         """
-        scale = scale or self.profile.scale
+        scale = scale or self.scale
         if self.compute:
             tables.save(table, caption, scale, self._path("tables", name))
         self._show(
@@ -115,22 +156,41 @@ class Study(Plan):
     def figure(self, name: str, figure: Figure, *, scale: str = "") -> None:
         """Show a figure with its scale. When computing, also write it as PNG and PDF."""
         stem = self._path("figures", name) if self.compute else None
-        self._show("figure", name, plots.finish(figure, scale or self.profile.scale, stem))
+        self._show("figure", name, plots.finish(figure, scale or self.scale, stem))
 
-    def verdicts(self, claims: Mapping[str, Sequence[Part]], caption: str, *, scale: str = "") -> None:
-        """Judge each claim by its parts, and show that. When computing, also enter it in the profile's `claims.csv`.
+    def verdicts(
+        self,
+        claims: Mapping[str, Sequence[Part]],
+        caption: str,
+        *,
+        scale: str = "",
+        controls: Mapping[str, Control] | None = None,
+    ) -> None:
+        """Judge each claim by its parts, and show that. When computing, also enter it in the profile's CSV files.
 
-        `scale` is that of the parts that have none of their own.
+        `scale` is that of the parts that have none of their own. `controls` are measured on the notebook's own
+        experiments, and join those of `plan_controls`. Image quality is judged only if its controls pass.
         """
-        scale = scale or self.profile.scale
-        claims = {name: [replace(part, scale=part.scale or scale) for part in own] for name, own in claims.items()}
-        if not self.compute and self.store.missing(self.planned):
-            claims = {name: [_awaiting(part) for part in parts] for name, parts in claims.items()}
-        self.entry = entry_for(self.name, claims, self.profile)
+        controls = {name: measure() for name, measure in self._controls.items()} | dict(controls or {})
+        is_awaiting, is_disturbed = not self.compute and self.store.missing(self.planned), self._is_disturbed
+
+        def prepared(part: Part) -> Part:
+            part = replace(part, scale=part.scale or scale or self.scale)
+            if is_awaiting:
+                part = _awaiting(part)
+            if is_disturbed and part.rests_on_time:
+                part = part.needing("a timing that other programs did not disturb")
+            return resting_on(part, controls, self.profile)
+
+        claims = {name: [prepared(part) for part in parts] for name, parts in claims.items()}
+        self.entry = entry_for(self.name, claims, self.profile, controls, self.changes)
         if self.compute:
             self.ledger.enter(self.name, self.entry)
+        if controls:
+            outcomes = pd.DataFrame(self.entry["controls"], columns=CONTROL_COLUMNS)
+            self.table("positive_controls", outcomes, "Positive controls: known truths, with their 95% intervals")
         table, wholes = pd.DataFrame(self.entry["parts"], columns=COLUMNS), self.entry["claims"]
-        self.table("verdicts", table if wholes else table.drop(columns="paper"), caption, scale=_scales(claims))
+        self.table("verdicts", table.rename(columns={"our_threshold": "our threshold"}), caption, scale=_scales(claims))
         if wholes:
             lines = [
                 f"- **{name}: {row['verdict']}**{markdown_text(tables.remarks(row))}." for name, row in wholes.items()
@@ -143,7 +203,25 @@ class Study(Plan):
         display(content | {"text/plain": label["name"]}, raw=True, metadata={"srlib": label})
 
     def _path(self, kind: str, name: str) -> Path:
-        return self.out / kind / f"{self.name.partition('_')[0]}_{name}"
+        """Only our own notebooks have a number to themselves."""
+        if self.name in NOTEBOOKS:
+            return self.out / kind / f"{self.name.partition('_')[0]}_{name}"
+        return self.out / kind / self.name / name
+
+    def _require_published(self) -> None:
+        advice = f'set compute = True and profile = "{self.profile.name}" to make them here'
+        awaited = Listing(self.profile.name, self.name).awaited
+        if self._changed and any(job.spec_key not in awaited for job in self.store.missing(self.planned)):
+            raise SrlibError(f"results/{self.profile.name} has no runs {self.changes}; {advice}")
+        if not self.can_be_shown:
+            raise SrlibError(
+                f"results/{self.profile.name} lacks runs that this notebook's later cells depend on: {advice}"
+            )
+
+    @property
+    def _is_disturbed(self) -> bool:
+        """Whether other programs took the cores during a timing, every time that it was tried."""
+        return any(self.store.record(job).get("disturbed") for job in self.planned if job.alone)
 
     def _do_missing(self, store: LocalStore, workers: Executor) -> int:
         """Returns the number of trainings."""
@@ -174,7 +252,15 @@ class Study(Plan):
         if runs:
             now = f", {trained_now} of them just now" * self.compute
             images = ", ".join(tables.set_label(*images) for images in sorted(sets))
-            lines += [markdown_text(f"{len(runs)} trainings{now}; {self.profile.scale}. Images: {images}.")]
+            lines += [markdown_text(f"{len(runs)} trainings{now}; {self.scale}. Images: {images}.")]
+        published = complete_profiles(self.name)
+        if self.compute and self._is_default_profile and published and published[-1] != self.profile.name:
+            lines.append(
+                f"**This is the `{self.profile.name}` profile.** The published results are those of "
+                f'`profile = "{published[-1]}"`.'
+            )
+        if self._is_disturbed:
+            lines.append("\n\n**Other programs disturbed a timing**, so its times are unreliable and give no verdict.")
         for key, run in runs.items():
             if (status := records[key]["status"]) not in ("ok", NOT_RUN):
                 what = markdown_text(f"{run.origin.spec}: {records[key]['reason']}")
@@ -183,7 +269,15 @@ class Study(Plan):
 
 
 def _awaiting(part: Part) -> Part:
-    return replace(part, needs=(*part.needs, "runs that are not there yet")) if np.isnan(part.per_seed).any() else part
+    return part.needing("runs that are not there yet") if np.isnan(part.per_seed).any() else part
+
+
+def _differences(profile: Profile) -> dict[str, str]:
+    """From the profile of that name as we define it."""
+    standard = vars(PROFILES.get(profile.name, profile))
+    changed = {name: value for name, value in vars(profile).items() if value != standard[name]}
+    words = {name: str(value) if isinstance(value, int) else "your own" for name, value in changed.items()}
+    return words | ({"metrics": ",".join(profile.metrics)} if "metrics" in changed else {})
 
 
 def _scales(claims: Mapping[str, Sequence[Part]]) -> str:
@@ -201,11 +295,12 @@ def _choose_profile(
     if not isinstance(profile, Profile):
         published = [] if compute else complete_profiles(notebook)
         profile = profile or os.environ.get("SRLIB_PROFILE") or (published or ["quick"])[-1]
-        require_choice("profile", profile, PROFILES)
+        require_choice("profile", profile, list(PROFILES))
         profile = PROFILES[profile]
     if seeds is not None:
-        require_count("seeds", seeds)
+        whole().require("seeds", seeds)
         profile = replace(profile, seeds=seeds)
     if metrics is not None:
+        _METRICS.require("metrics", metrics)
         profile = replace(profile, metrics=metric_names(metrics))
     return profile

@@ -83,8 +83,12 @@ def interval_in_words(row: Mapping[str, Any]) -> str:
 
 
 def remarks(row: Mapping[str, Any]) -> str:
-    """What follows a claim's verdict: that on its size, where it differs, and what is missing."""
-    size = f"size {row['size']}" * (row["size"] not in ("", row["verdict"]))
+    """What follows a claim's verdict: a word on its size, and what is missing."""
+    size = row["size"]
+    if size in VERDICTS:
+        size = "" if size == row["verdict"] else f"size {size}"
+    elif size:
+        size = f"the effect is {size}"
     return "".join(f"; {remark}" for remark in (size, row["note"]) if remark)
 
 
