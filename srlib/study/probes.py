@@ -102,6 +102,8 @@ def _meaning(value: Any, home: str, seen: set[FunctionType]) -> Any:
         return value.__name__
     if is_dataclass(value) and not isinstance(value, type):
         value = {"class": type(value).__name__} | {field.name: getattr(value, field.name) for field in fields(value)}
+        if not value.get("divide_trunk"):  # a newer option that is off must not change the keys of stored runs
+            value.pop("divide_trunk", None)
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, dict):
