@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -80,10 +81,18 @@ def _stop(number: int, _: object) -> None:
     """Leave without unwinding papermill's event loop, which would print a traceback."""
     import psutil
 
-    for kernel in psutil.Process().children():
-        kernel.send_signal(signal.SIGINT)  # it stops its workers or cancels its Slurm jobs, and ends when we do
-    print("\nreproduce.sh: interrupted; the same command goes on from what was saved", file=sys.stderr, flush=True)
+    from srlib.engine.workers import SECONDS_TO_SAVE
+
+    workers = []
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):  # it has just ended
+            if process.ppid() == os.getpid():  # a kernel stops its workers or its Slurm jobs, and ends when we do
+                process.send_signal(signal.SIGINT)
+            elif any("LokyProcess" in word for word in process.cmdline()):
+                workers.append(process)
+    psutil.wait_procs(workers, SECONDS_TO_SAVE)
     time.sleep(1)
+    print("\nreproduce.sh: interrupted; the same command goes on from what was saved", file=sys.stderr, flush=True)
     os._exit(128 + number)
 
 

@@ -5,10 +5,14 @@ import threading
 from typing import Any
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2)  # the last is submitit's notice of pre-emption
+HOW_TO_GO_ON = "Interrupted. The work so far is saved: run this again to go on."
 
 
 class Interruption:
-    """Here a stop signal only sets `pending`, until `deliver` or the block's end. A second one acts at once."""
+    """Here a stop signal only sets `pending`, until `deliver` or the block's end. A second Ctrl-C acts at once.
+
+    No other signal does, since a worker may be told to stop twice: with its whole process group, and by its parent.
+    """
 
     def __init__(self) -> None:
         self.pending: int | None = None
@@ -16,14 +20,20 @@ class Interruption:
 
     def __enter__(self) -> "Interruption":
         if threading.current_thread() is threading.main_thread():  # no other receives signals
-            self._handlers = {number: signal.signal(number, self._note) for number in STOP_SIGNALS}
+            heeded = [number for number in STOP_SIGNALS if signal.getsignal(number) != signal.SIG_IGN]
+            self._handlers = {number: signal.signal(number, self._note) or signal.SIG_DFL for number in heeded}
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._restore()
+        for number, handler in self._handlers.items():
+            signal.signal(number, handler)
         pending, self.pending = self.pending, None
-        if pending:
-            signal.raise_signal(pending)
+        try:
+            if pending:
+                signal.raise_signal(pending)
+        except KeyboardInterrupt as interrupt:
+            say_how_to_go_on(interrupt)
+            raise
 
     def deliver(self) -> None:
         """Let a pending signal do what it would have done. If that is nothing, the block goes on."""
@@ -33,8 +43,12 @@ class Interruption:
 
     def _note(self, number: int, _: object) -> None:
         self.pending = number
-        self._restore()
+        if number == signal.SIGINT:
+            signal.signal(number, self._handlers[number])
 
-    def _restore(self) -> None:
-        for number, handler in self._handlers.items():
-            signal.signal(number, handler or signal.SIG_DFL)
+
+def say_how_to_go_on(error: BaseException | None) -> None:
+    """If this is an interrupt, a notebook shows one line in place of its traceback, and a script's ends with it."""
+    if isinstance(error, KeyboardInterrupt) and HOW_TO_GO_ON not in getattr(error, "__notes__", ()):
+        error.add_note(HOW_TO_GO_ON)
+        error._render_traceback_ = lambda: [HOW_TO_GO_ON]  # type: ignore[attr-defined]

@@ -4,10 +4,11 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent import futures
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from multiprocessing import resource_tracker
 from queue import SimpleQueue
 from typing import Any
 
@@ -17,9 +18,10 @@ from tqdm import tqdm
 
 from srlib.devices import default_device, memory_bytes
 from srlib.engine import gpu
+from srlib.engine.interruption import say_how_to_go_on
 from srlib.errors import SrlibError
 
-SECONDS_TO_SAVE = 15
+SECONDS_TO_SAVE = 60  # for the step under way; a worker ends as soon as it has saved
 BYTES_PER_WORKER = 3 * 2**30
 GPU_BYTES_PER_WORKER = 16 * 2**30
 
@@ -47,6 +49,7 @@ class LocalExecutor(ThreadPoolExecutor):
     def __init__(self, workers: int, threads: int = 1) -> None:
         super().__init__(workers)
         self._torch_threads = threads
+        self._lock, self._closed = threading.Lock(), False  # so that no job starts unseen during the shutdown
         self._busy: dict[int, Future[Any]] = {}  # the last job of each process id
         self._processes = [self._process_at(place) for place in range(workers)]
         self._free: SimpleQueue[int] = SimpleQueue()
@@ -58,8 +61,12 @@ class LocalExecutor(ThreadPoolExecutor):
             place = self._free.get()
             try:
                 process = self._processes[place]
-                pid = process.submit(os.getpid).result()
-                self._busy[pid] = running = process.submit(function, *args, **kwargs)
+                with self._while_open():
+                    _deafen_new_processes()
+                    starting = process.submit(os.getpid)
+                pid = starting.result()
+                with self._while_open():
+                    self._busy[pid] = running = process.submit(function, *args, **kwargs)
                 return running.result()
             except loky.process_executor.TerminatedWorkerError:  # the other jobs get a new one
                 self._processes[place] = self._process_at(place)
@@ -72,16 +79,38 @@ class LocalExecutor(ThreadPoolExecutor):
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = True) -> None:
         """An interrupt does not wait for a training to end, only for it to save."""
         super().shutdown(wait=False, cancel_futures=True)
-        busy = {pid: running for pid, running in list(self._busy.items()) if not running.done()}
-        for pid in busy:
-            with suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGTERM)
-        futures.wait(busy.values(), SECONDS_TO_SAVE)
-        for process in self._processes:
-            process.shutdown(kill_workers=True)
+        with self._lock:
+            self._closed = True
+            busy = {pid: running for pid, running in self._busy.items() if not running.done()}
+        try:
+            for pid in busy:
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGTERM)
+            futures.wait(busy.values(), SECONDS_TO_SAVE)
+        finally:  # a second interrupt ends the wait
+            for process in self._processes:
+                process.shutdown(kill_workers=True)
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        self.shutdown()
+        say_how_to_go_on(error)
+
+    @contextmanager
+    def _while_open(self) -> Iterator[None]:
+        with self._lock:
+            if self._closed:
+                raise futures.CancelledError
+            yield
 
     def _process_at(self, place: int) -> loky.ProcessPoolExecutor:
         return loky.ProcessPoolExecutor(1, initializer=_settle, initargs=(place, self._torch_threads, os.getpid()))
+
+
+def _deafen_new_processes() -> None:
+    """Until `_settle`, Ctrl-C would end a starting worker with a traceback. It inherits this thread's signal mask."""
+    if os.name == "posix":
+        resource_tracker.ensure_running()  # whose own start would undo the mask
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
 
 
 def _settle(place: int, threads: int, parent: int) -> None:

@@ -15,6 +15,7 @@ from typing import Any
 import submitit
 import torch
 
+from srlib.engine.interruption import say_how_to_go_on
 from srlib.errors import SrlibError, require_choice
 
 QUEUED_AT_ONCE = 200
@@ -58,6 +59,10 @@ class SlurmExecutor(ThreadPoolExecutor):
         with self._lock:
             if self._unfinished:
                 subprocess.run(["scancel", *self._unfinished], check=False)
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        self.shutdown()
+        say_how_to_go_on(error)
 
     def _see_through(self, call: "_Call") -> Any:
         with self._lock:

@@ -16,7 +16,6 @@ from srlib.data.patches import Patches
 from srlib.devices import default_device
 from srlib.engine import trainer
 from srlib.engine.checkpoints import load_checkpoint
-from srlib.engine.interruption import Interruption
 from srlib.engine.step import Trainee
 from srlib.networks import MMSR
 from srlib.networks.elastic import inherit
@@ -25,6 +24,8 @@ from srlib.networks.weights import is_whole, load_model, save_model
 from srlib.storage import Damaged
 from srlib.study.jobs import Assembled, Job, Measurement, Training, Untrained
 from srlib.study.records import Record, read_record, write_record
+
+ROWS_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
@@ -110,19 +111,17 @@ class Workshop:
         return asdict(outcome)
 
     def _measure(self, job: Measurement) -> Record:
-        """Ma's score takes an hour for a set, so a measurement too keeps what it has done."""
+        """Ma's score takes minutes an image, too long for a stop signal to wait. So rows are saved as they come."""
         network, kept = self.network(job.subject), self.folder_of(job) / "rows.json"
         before = _read_or_discard(kept, read_record) or {"rows": {}, "seconds": 0.0, "images": 0}
         tables = [pd.DataFrame(before["rows"])] * bool(before["rows"])
         started, last_saved = time.perf_counter() - before["seconds"], time.perf_counter()
-        with Interruption() as interruption:
-            for done, name in list(enumerate(job.images.files, 1))[before["images"] :]:
-                found = job.probe(network, read_pair(job.images, name))
-                tables.append(pd.DataFrame([found] if isinstance(found, dict) else found).assign(image=name))
-                if time.perf_counter() - last_saved > trainer.CHECKPOINT_SECONDS or interruption.pending:
-                    write_record(kept, _tabulated(pd.concat(tables), time.perf_counter() - started) | {"images": done})
-                    last_saved = time.perf_counter()
-                    interruption.deliver()
+        for done, name in list(enumerate(job.images.files, 1))[before["images"] :]:
+            found = job.probe(network, read_pair(job.images, name))
+            tables.append(pd.DataFrame([found] if isinstance(found, dict) else found).assign(image=name))
+            if time.perf_counter() - last_saved > min(ROWS_SECONDS, trainer.CHECKPOINT_SECONDS):
+                write_record(kept, _tabulated(pd.concat(tables), time.perf_counter() - started) | {"images": done})
+                last_saved = time.perf_counter()
         job.images.require_unchanged()
         return _tabulated(pd.concat(tables), time.perf_counter() - started)
 
