@@ -1,5 +1,6 @@
 """Other people's checkpoints: a standard ESRGAN becomes ours, and spandrel recognises the rest."""
 
+import argparse
 import re
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from srlib.data.resize import SCALE
 from srlib.errors import SrlibError
 from srlib.networks.layers import build_blank
 from srlib.networks.mfsr import MFSR
+from srlib.networks.wrappers import networks_in, the_one_meant
 
 WRAPPERS = ("params_ema", "params", "state_dict", "model_state_dict", "model", "net")
 # Our name for each ESRGAN layer, and its names in the first release, in the second, and in BasicSR.
@@ -37,35 +39,60 @@ class Foreign(nn.Module):
     def forward(self, image: Tensor) -> Tensor:
         return self.descriptor(image.contiguous())
 
+    def require_x4_rgb(self, path: Path) -> None:
+        import spandrel
+
+        shape = (self.descriptor.scale, self.descriptor.input_channels, self.descriptor.output_channels)
+        if shape != (SCALE, 3, 3) or not isinstance(self.descriptor, spandrel.ImageModelDescriptor):
+            raise SrlibError("{}: a ×{} model from {} channels to {}, not a ×4 RGB model".format(path, *shape))
+
 
 def read_tensors(path: Path) -> dict[str, Tensor]:
-    """The state dict in a safetensors file or a weights-only pickle."""
+    """The tensors in a safetensors file or a weights-only pickle. Those of a nested dictionary get dotted names."""
     with path.open("rb") as file:
         is_safetensors = file.read(9)[8:] == b"{"
     try:
-        stored: Any = (
-            safetensors.torch.load_file(path) if is_safetensors else torch.load(path, "cpu", weights_only=True)
-        )
-        stored = next((stored[name] for name in WRAPPERS if isinstance(stored.get(name), dict)), stored)
-        return {name.removeprefix("module."): tensor for name, tensor in stored.items()}
+        if is_safetensors:
+            return safetensors.torch.load_file(path)
+        with torch.serialization.safe_globals([argparse.Namespace]):  # in which trainers keep their options
+            stored = torch.load(path, "cpu", weights_only=True)
+        return _flattened(next((stored[name] for name in WRAPPERS if isinstance(stored.get(name), dict)), stored))
     except Exception:  # a damaged pickle can raise anything
         raise SrlibError(f"{path}: not a whole safetensors file, nor a pickle of weights alone") from None
 
 
 def load_foreign(path: Path) -> nn.Module:
     tensors = read_tensors(path)
-    if (esrgan := _as_our_esrgan(tensors)) is not None:  # first, because importing spandrel takes seconds
-        return esrgan
-    import spandrel
+    found: dict[str, nn.Module] = {}
+    for prefix, part in networks_in(tensors).items():
+        is_inside_one = any(prefix.startswith(outer) for outer in found)
+        if not is_inside_one and (network := _as_our_esrgan(part) or _as_spandrels(part)) is not None:
+            found[prefix] = network
+    if not found:
+        raise SrlibError(f"{path}: holds no network that srlib or spandrel knows")
+    network = found[the_one_meant(list(found), tensors, path)]
+    if isinstance(network, Foreign):
+        network.require_x4_rgb(path)
+    return network
+
+
+def _flattened(stored: dict[Any, Any], prefix: str = "") -> dict[str, Tensor]:
+    tensors: dict[str, Tensor] = {}
+    for name, value in stored.items():
+        if isinstance(value, dict):
+            tensors |= _flattened(value, f"{prefix}{name}.")
+        elif isinstance(value, Tensor):
+            tensors[f"{prefix}{name}"] = value
+    return tensors
+
+
+def _as_spandrels(tensors: dict[str, Tensor]) -> nn.Module | None:
+    import spandrel  # which takes seconds, so our own ESRGAN is tried first
 
     try:
-        descriptor = spandrel.ModelLoader().load_from_state_dict(tensors)
-    except (spandrel.UnsupportedModelError, RuntimeError, KeyError, ValueError):
-        raise SrlibError(f"{path}: holds no network that srlib or spandrel knows") from None
-    shape = (descriptor.scale, descriptor.input_channels, descriptor.output_channels)
-    if shape != (SCALE, 3, 3) or not isinstance(descriptor, spandrel.ImageModelDescriptor):
-        raise SrlibError("{}: a ×{} model from {} channels to {}, not a ×4 RGB model".format(path, *shape))
-    return Foreign(descriptor)
+        return Foreign(spandrel.ModelLoader().load_from_state_dict(tensors))
+    except (spandrel.UnsupportedModelError, RuntimeError, LookupError, ValueError):
+        return None
 
 
 def _as_our_esrgan(tensors: dict[str, Tensor]) -> nn.Module | None:

@@ -13,7 +13,9 @@ from srlib.devices import default_device
 from srlib.errors import SrlibError
 from srlib.networks.bicubic import Bicubic
 from srlib.networks.blueprints import blank_for, blueprint, is_complete, require_alike
+from srlib.networks.foreign import load_foreign, read_tensors
 from srlib.networks.presets import PRESETS
+from srlib.networks.wrappers import networks_in, plain_name, the_one_meant, unwrapped
 from srlib.storage import check_stamp, replacing, stamp
 
 DEFAULT_MODEL = "amfsr-lite"
@@ -26,11 +28,17 @@ ModelLike = nn.Module | str | os.PathLike[str]
 
 def save_model(model: nn.Module, path: str | os.PathLike[str], *, half: bool = False) -> None:
     """Write safetensors, in float16 if `half`. A built-in network loads from the file alone; any other with `into=`."""
+    content = serialised(model, half)
+    with replacing(Path(path).expanduser()) as aside:
+        aside.write_bytes(content)
+
+
+def serialised(model: nn.Module, half: bool = False) -> bytes:
+    model = unwrapped(model)
     header = stamp("weights") | {"class": type(model).__name__} | (blueprint(model) or {})
     tensors = {name: tensor.cpu().contiguous().clone() for name, tensor in model.state_dict().items()}
     tensors |= {name: tensor.half() for name, tensor in tensors.items() if half and tensor.is_floating_point()}
-    with replacing(Path(path).expanduser()) as aside:
-        aside.write_bytes(safetensors.torch.save(tensors, {"srlib": json.dumps(header, default=int)}))
+    return safetensors.torch.save(tensors, {"srlib": json.dumps(header, default=int)})
 
 
 def load_model(
@@ -66,16 +74,16 @@ def _read(name_or_path: str | os.PathLike[str], into: nn.Module | None) -> nn.Mo
         raise SrlibError(f"{path}: no such weights file, and not one of {', '.join(NAMES)}")
     header = _our_header(path)
     if header is None:
-        from srlib.networks.foreign import load_foreign, read_tensors
-
         return load_foreign(path) if into is None else _fill(into, read_tensors(path), path)
     check_stamp("weights", header, path)
     tensors = safetensors.torch.load_file(path)
     if into is None:
+        if header.get("class") == "Foreign":
+            return load_foreign(path)
         if not is_complete(header):
             raise SrlibError(f"{path}: holds a {header.get('class')}; load it with srlib.load_model(path, into=module)")
         into = blank_for(header, tensors, path)
-    require_alike(header, blueprint(into), path)
+    require_alike(header, blueprint(unwrapped(into)), path)
     return _fill(into, tensors, path)
 
 
@@ -103,6 +111,8 @@ def _our_header(path: Path) -> dict[str, Any] | None:
 def _fill(model: nn.Module, tensors: dict[str, Tensor], path: Path) -> nn.Module:
     # Checked first, because a failed load_state_dict leaves the user's module half overwritten.
     wanted = {name: tuple(tensor.shape) for name, tensor in model.state_dict().items()}
+    if tensors.keys() != wanted.keys():
+        tensors = _under_these_names(list(wanted), tensors, path)
     stored = {name: tuple(tensor.shape) for name, tensor in tensors.items()}
     for name in sorted(wanted.keys() | stored.keys()):
         if wanted.get(name) != stored.get(name):
@@ -112,3 +122,12 @@ def _fill(model: nn.Module, tensors: dict[str, Tensor], path: Path) -> nn.Module
             )
     model.load_state_dict(tensors)
     return model
+
+
+def _under_these_names(names: list[str], tensors: dict[str, Tensor], path: Path) -> dict[str, Tensor]:
+    """The file's tensors under a module's names, if only wrappers set the two apart. Otherwise, as they were."""
+    plain = {plain_name(name): name for name in names}
+    found = {prefix: part for prefix, part in networks_in(tensors).items() if part.keys() == plain.keys()}
+    if not found:
+        return tensors
+    return {plain[name]: tensor for name, tensor in found[the_one_meant(list(found), tensors, path)].items()}
