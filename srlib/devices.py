@@ -1,31 +1,99 @@
-"""Where the work runs."""
+"""Where the work runs, and how much memory it has there."""
 
-import os
 import platform
 import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
 from itertools import chain
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import torch
-from torch import nn
+import psutil
+
+from srlib.errors import SrlibError
+
+if TYPE_CHECKING:  # reading an image asks about memory, and must not wait seconds for torch
+    import torch
+
+# What torch's CPU allocator, C++ and oneDNN say in a plain RuntimeError when an allocation fails.
+ALLOCATION_FAILED = ("DefaultCPUAllocator", "bad_alloc", "could not create a primitive")
 
 
-def default_device() -> torch.device:
+def default_device() -> "torch.device":
+    import torch
+
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
-def device_of(model: nn.Module) -> torch.device:
+def device_of(model: "torch.nn.Module") -> "torch.device":
+    import torch
+
     return next(chain(model.parameters(), model.buffers()), torch.empty(0)).device
 
 
-def memory_bytes() -> int:
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-
-
-def describe(device: torch.device) -> str:
+def describe(device: "torch.device") -> str:
     """The hardware's name, for records."""
+    import torch
+
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
     cpuinfo = Path("/proc/cpuinfo")
     name = re.search(r"model name\s*: (.*)", cpuinfo.read_text() if cpuinfo.exists() else "")
     return f"{name[1] if name else platform.machine()} ({torch.backends.cpu.get_cpu_capability()})"
+
+
+@cache
+def memory_bytes() -> int:
+    """The machine's memory, or less where a container or a cluster's job sets a limit."""
+    return min([psutil.virtual_memory().total, *control_group_limits(Path("/"))])
+
+
+def spare_bytes() -> int:
+    """How much more this process may take."""
+    return memory_bytes() - psutil.Process().memory_info().rss
+
+
+def free_bytes() -> int:
+    """How much more it can take just now, beside the other programs."""
+    return min(spare_bytes(), psutil.virtual_memory().available)
+
+
+def require_memory(needed: int, purpose: str) -> None:
+    """Past a container's limit no allocation fails: the process is killed. So large work asks first."""
+    if needed > (spare := spare_bytes()):
+        raise SrlibError(f"{purpose} needs {needed / 1e9:.1f} GB of memory, and only {spare / 1e9:.1f} are left")
+
+
+@contextmanager
+def naming_lack_of_memory(purpose: str) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):
+            raise
+        raise SrlibError(f"{purpose} ran out of memory") from None
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    torch = sys.modules.get("torch")
+    if isinstance(error, MemoryError) or (torch and isinstance(error, torch.OutOfMemoryError)):
+        return True
+    return isinstance(error, RuntimeError) and any(words in str(error) for words in ALLOCATION_FAILED)
+
+
+def control_group_limits(root: Path) -> list[int]:
+    """Linux's memory limits on this process's control group and those above it, in version 2 or 1."""
+    limits = []
+    membership = root / "proc/self/cgroup"
+    for line in membership.read_text().splitlines() if membership.exists() else ():
+        _, controllers, group = line.split(":", 2)
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        name = "memory.limit_in_bytes" if controllers else "memory.max"
+        own = Path(group.lstrip("/"))
+        for folder in (own, *own.parents):  # a container may see its own group at the top
+            with suppress(OSError, ValueError):  # no such group here, or "max"
+                limits.append(int((root / "sys/fs/cgroup" / controllers / folder / name).read_text()))
+    return limits

@@ -1,6 +1,8 @@
-"""The error for mistakes in use."""
+"""The error for mistakes in use, and the warning for results in doubt."""
 
-from collections.abc import Collection, Sequence
+import warnings
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 
 
 class SrlibError(ValueError):
@@ -9,6 +11,23 @@ class SrlibError(ValueError):
     def _render_traceback_(self) -> list[str]:
         """Jupyter shows this in place of a traceback through our code."""
         return [f"{type(self).__name__}: {self}"]
+
+
+class SrlibWarning(UserWarning):
+    """A result was given, but it may not be the one that was meant."""
+
+
+@contextmanager
+def about(subject: object) -> Iterator[None]:
+    """Say in this block's errors and warnings which file they are about, since the work on pixels does not know."""
+    try:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", SrlibWarning)
+            yield
+    except SrlibError as error:
+        raise SrlibError(f"{subject}: {error}") from None
+    for warning in caught:
+        warnings.warn(f"{subject}: {warning.message}", warning.category, stacklevel=1)
 
 
 def require_choice(what: str, value: object, choices: Collection[object]) -> None:
@@ -22,4 +41,6 @@ def require_count(what: str, value: object, least: int = 1) -> None:
 
 
 def some_of(names: Sequence[str], most: int = 5) -> str:
-    return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
+    if len(names) > most:
+        return f"{', '.join(names[:most])} and {len(names) - most} more"
+    return ", ".join(names)

@@ -26,7 +26,7 @@ import srlib
 from srlib.commands.cli import main
 from srlib.data.images import read_image
 from srlib.data.sets import ImageSet
-from srlib.engine import trainer, upscaling
+from srlib.engine import trainer
 from srlib.engine.backbones import pretrained_file
 from srlib.engine.checkpoints import load_checkpoint
 from srlib.engine.recipes import FAST
@@ -272,7 +272,7 @@ def test_pillows_own_limit_is_set_aside_and_put_back(photos, monkeypatch):
 
 def test_an_output_that_cannot_fit_in_memory_is_refused_and_the_other_files_are_done(photos, monkeypatch, capsys):
     Image.new("RGB", (400, 400)).save(photos / "0.png")
-    monkeypatch.setattr(upscaling, "memory_bytes", lambda: upscaling.WORKING_BYTES + 10**6)
+    monkeypatch.setattr("srlib.devices.spare_bytes", lambda: 10**8)
     assert main(["upscale", str(photos), "-o", str(photos / "out"), "--model", "bicubic"]) == 1
     assert "0.png: enlarging 400×400 pixels needs" in capsys.readouterr().err
     assert sorted(path.name for path in (photos / "out").iterdir()) == ["1.png", "2.png"]

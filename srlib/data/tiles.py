@@ -37,6 +37,11 @@ class Tile:
             min(ceil((self.right + halo) / multiple) * multiple, within.right),
         )
 
+    def overlap(self, other: "Tile") -> "Tile | None":
+        top, left = max(self.top, other.top), max(self.left, other.left)
+        bottom, right = min(self.bottom, other.bottom), min(self.right, other.right)
+        return Tile(top, bottom, left, right) if top < bottom and left < right else None
+
     def grid(self, side: int) -> list["Tile"]:
         """Squares of this side, row by row. The last row and column take what is left."""
         rows, columns = (

@@ -1,8 +1,9 @@
-"""The one tiled upscaler: an image of any size through a network, in bounded memory.
+"""The one tiled upscaler: an image of any size through a network, in the memory that there is.
 
 An image is cut into *regions* that fit in memory, and each region into *pieces* that fit in the cache.
 A built-in network's trunk sees a whole region, and only its upsampler works piece by piece, which is exact.
 So the result is exact whenever one region holds the image. Beyond that, regions overlap by a halo.
+Any other module may pool or attend over the image, so it gets the whole of it if that fits in the free memory.
 """
 
 from collections.abc import Callable, Iterator
@@ -14,10 +15,12 @@ from torch import Tensor, nn
 from srlib.data.resize import SCALE
 from srlib.data.routing import Router
 from srlib.data.tiles import Tile
-from srlib.devices import device_of
+from srlib.devices import device_of, free_bytes, is_out_of_memory, spare_bytes
 from srlib.engine import gpu
-from srlib.engine.memory import peak_bytes, release_memory
+from srlib.engine.memory import release_memory
 from srlib.engine.precision import inference_precision, mixed
+from srlib.engine.soundness import NotFinite, Seams, check_range, require_finite
+from srlib.engine.trials import Trials, weight_type
 from srlib.errors import SrlibError
 from srlib.networks.base import is_built_in
 from srlib.networks.bicubic import Bicubic
@@ -29,60 +32,70 @@ REGION_BYTES = 1_100_000_000
 REGION_HALO = 32
 TRUNK_MAPS = 11  # maps of its own width that a built-in trunk holds at once, with the holes that they leave
 PIECE_VALUES = {"cpu": 2**18, "cuda": 2**21}  # LR pixels times the network's width
-PROBE_SIDE = 64
 LEAST_REGION = (3 * REGION_HALO) ** 2
-
-
-class NotFinite(SrlibError):
-    """A network gave NaN or infinity."""
+ALWAYS_WHOLE = 128**2
+SHARE_OF_FREE_MEMORY = 0.75
 
 
 def enlarge(
-    network: nn.Module, whole: Tile, read: Callable[[Tile], Tensor], report: Callable[[float], object]
+    network: nn.Module, whole: Tile, read: Callable[[Tile], Tensor], report: Callable[[float], object], reserved: int
 ) -> Iterator[tuple[Tile, Tensor]]:
     """Yield tiles that cover `whole`, each with its 3×4H×4W output, and `report` the LR pixels done.
 
-    `read` gives a tile's pixels as 1×3×H×W. A tile comes again if its region had to be done again.
+    `read` gives a tile's pixels as 1×3×H×W, and the caller will need `reserved` bytes for the result.
+    A tile comes again if its region had to be done again.
     """
     device = device_of(network)
-    area = _region_area(network, whole, device)
     first_try = torch.float32 if isinstance(network, Bicubic) else inference_precision(device)  # it rounds to 8 bits
-    halo, multiple = _halo(network)
-    todo = [(region, first_try) for region in reversed(whole.split(area, halo))]
+    halo, multiple = _halo(network), 0
+    todo = [(region, first_try) for region in reversed(whole.split(_region_area(network, whole, reserved), halo))]
+    seams = Seams()
     while todo:
         region, precision = todo.pop()
-        outer = region.grown(halo, whole, multiple)
+        outer = whole
         if region != whole:
+            multiple = multiple or _size_multiple(network)
+            outer = region.grown(halo, whole, multiple)
             release_memory()  # regions differ in size, so one cannot fill the holes of another
         try:
             with mixed(device, precision):
-                yield from _enlarge_region(
-                    network, read(outer).to(device, _weight_type(network)), region, outer, report
-                )
+                lr = read(outer).to(device, weight_type(network))
+                if is_built_in(network):
+                    yield from _enlarge_in_pieces(network, lr, region, outer, report)
+                else:
+                    yield from _enlarge_at_once(network, lr, region, outer, seams)
+                    report(region.area)
         except NotFinite:
             if precision == torch.float32:
                 raise
             todo.append((region, torch.float32))  # an overflow
-        except torch.OutOfMemoryError:
-            if outer.area <= LEAST_REGION:
-                raise SrlibError(f"the GPU has too little free memory for even {outer.area} pixels") from None
-            area = outer.area // 2
+        except (RuntimeError, MemoryError) as error:
+            if not is_out_of_memory(error):
+                raise
+            if outer.area <= LEAST_REGION or region.area <= REGION_HALO**2:
+                place = "the machine" if device.type == "cpu" else "the GPU"
+                raise SrlibError(f"{place} has too little free memory for even {outer.area} pixels") from None
+            area = region.area // 2
             todo = [
-                (part, precision)
-                for larger, precision in (*todo, (region, precision))
-                for part in larger.split(max(min(area, region.area // 2), 1))
+                (part, precision) for larger, precision in (*todo, (region, precision)) for part in larger.split(area)
             ]
+    if _is_unknown(network):
+        seams.mention(whole)
 
 
-def _enlarge_region(
+def _enlarge_at_once(
+    network: nn.Module, lr: Tensor, region: Tile, outer: Tile, seams: Seams
+) -> Iterator[tuple[Tile, Tensor]]:
+    sr = require_scale(lr, network(lr.clone(memory_format=torch.contiguous_format)))  # it may `view` or change that
+    check_range(lr, require_finite(sr))
+    seams.compare(region, outer, sr[0])
+    for piece in region.split(PIECE_VALUES["cpu"]):
+        yield piece, sr[0, :, *piece.inside(outer, SCALE)]
+
+
+def _enlarge_in_pieces(
     network: Any, lr: Tensor, region: Tile, outer: Tile, report: Callable[[float], object]
 ) -> Iterator[tuple[Tile, Tensor]]:
-    if not is_built_in(network):  # contiguous, since a module may `view` its input
-        sr = require_scale(lr, network(lr.contiguous()))[0, :, *region.inside(outer, SCALE)]
-        for piece in region.split(PIECE_VALUES["cpu"]):
-            yield piece, _finite(sr[:, *piece.inside(region, SCALE)])
-        report(region.area)
-        return
     if lr.is_cpu or gpu.is_fast(lr.device):
         network = with_fast_layers(network)
     share = 1 / (len(network.trunk) + 2)  # of the work, for a block; the upsampler costs about two
@@ -101,38 +114,44 @@ def _enlarge_region(
     ):
         seen = piece.grown(network.reach, outer)
         sr = network.reconstruct({name: values[..., *seen.inside(outer)] for name, values in maps.items()})
-        yield piece, _finite(sr[0, :, *piece.inside(seen, SCALE)])
+        yield piece, require_finite(sr[0, :, *piece.inside(seen, SCALE)])
         report(2 * share * piece.area)
 
 
-def _halo(network: nn.Module) -> tuple[int, int]:
-    """How far a region is grown, and on to which multiple. A routed network must see the whole image's fragments."""
+def _is_unknown(network: nn.Module) -> bool:
+    """Whether tiles may change its output, for all that we know."""
+    return not (is_built_in(network) or isinstance(network, MMSR | Bicubic))
+
+
+def _halo(network: nn.Module) -> int:
     router = getattr(network, "router", None)
     if not isinstance(router, Router):
-        return REGION_HALO, 1
-    return router.fragment + 2 * router.overlap + REGION_HALO * is_built_in(network), router.fragment
+        return REGION_HALO
+    around_fragments = router.fragment + 2 * router.overlap
+    return around_fragments + REGION_HALO if is_built_in(network) else around_fragments
 
 
-def _region_area(network: Any, whole: Tile, device: torch.device) -> int:
+def _size_multiple(network: nn.Module) -> int:
+    """A region must keep to the whole image's grid of fragments, or of windows."""
+    router = getattr(network, "router", None)
+    if isinstance(router, Router):
+        return router.fragment
+    return Trials(network).size_multiple() if _is_unknown(network) else 1
+
+
+def _region_area(network: Any, whole: Tile, reserved: int) -> int:
+    budget = min(REGION_BYTES, (spare_bytes() - reserved) // 2)
     if isinstance(network, MMSR):  # its models see a few fragments at a time, so only the output counts
-        return max(REGION_BYTES // (4 * 4 * 3 * SCALE**2), (4 * _halo(network)[0]) ** 2)
+        return max(budget // (4 * 4 * 3 * SCALE**2), (4 * _halo(network)) ** 2)
     if is_built_in(network):
-        return REGION_BYTES // (4 * TRUNK_MAPS * network.config.width)
-    if whole.area <= 4 * PROBE_SIDE**2:
+        pixel_bytes = 4 * TRUNK_MAPS * network.config.width
+        return max(budget // pixel_bytes, min(REGION_BYTES // pixel_bytes, (4 * _halo(network)) ** 2))
+    if whole.area <= ALWAYS_WHOLE:
         return whole.area
-    per_pixel = (
-        peak_bytes(network, torch.full((1, 3, PROBE_SIDE, PROBE_SIDE), 0.5, dtype=_weight_type(network), device=device))
-        / PROBE_SIDE**2
-    )
-    # Half is left for the scratch space inside torch's operations, which the probe cannot see.
-    return max(int(REGION_BYTES / 2 / max(per_pixel, 4 * 3 * SCALE**2)), 2 * LEAST_REGION)
-
-
-def _weight_type(network: nn.Module) -> torch.dtype:
-    return next((weight.dtype for weight in network.parameters() if weight.is_floating_point()), torch.float32)
-
-
-def _finite(sr: Tensor) -> Tensor:
-    if not sr.sum(dtype=torch.float32).isfinite():
-        raise NotFinite("the network's output is not finite: its weights are damaged, or its training diverged")
-    return sr
+    if _is_unknown(network) and device_of(network).type == "cuda":  # a card says when it is full, and nothing is lost
+        return whole.area
+    trials = Trials(network)
+    area = max(int(budget / trials.bytes_per_pixel), 2 * LEAST_REGION)
+    if whole.area <= area or not _is_unknown(network):
+        return area
+    return whole.area if trials.bytes_for(whole.area) <= SHARE_OF_FREE_MEMORY * (free_bytes() - reserved) else area

@@ -11,17 +11,18 @@ from PIL import Image
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from srlib.data.images import Picture, from_pil, from_unit, require_pixels, split_alpha, to_pil, to_unit
+from srlib.data.images import from_pil, from_unit, require_pixels, split_alpha, to_pil, to_unit
+from srlib.data.pictures import Picture
 from srlib.data.resize import SCALE
 from srlib.data.tiles import Tile
-from srlib.devices import memory_bytes
+from srlib.devices import naming_lack_of_memory, require_memory
 from srlib.engine.memory import reusing_memory
 from srlib.engine.tiling import enlarge
 from srlib.errors import SrlibError
 from srlib.networks.bicubic import Bicubic
 from srlib.networks.weights import DEFAULT_MODEL, ModelLike, as_model
 
-WORKING_BYTES = 2**29
+WORKING_BYTES, WORKING_BYTES_PER_PIXEL = 2**29, 2**11
 ALPHA_TILE = 2**16
 AnyImage = TypeVar("AnyImage", Image.Image, np.ndarray, Tensor, Picture)
 
@@ -31,11 +32,12 @@ def upscale(image: AnyImage, model: ModelLike = DEFAULT_MODEL, *, quiet: bool = 
 
     Takes a PIL image, an H×W or H×W×C array, or a C×H×W or N×C×H×W tensor. Pixels are uint8, uint16 or floats
     in 0–1; channels are grey or RGB, with or without alpha. The network runs on its own device, in tiles if it
-    must, and within 1.5 GB beyond the input and output. Long work shows a progress bar, unless `quiet`.
+    must, with an `SrlibWarning` if those change its output. Long work shows a progress bar, unless `quiet`.
     """
     network = as_model(model)
     if isinstance(image, Picture):
-        return replace(image, pixels=_upscale_pixels(image.pixels, network, quiet))
+        dpi = image.dpi and (SCALE * image.dpi[0], SCALE * image.dpi[1])  # so that it prints at the same size
+        return replace(image, pixels=_upscale_pixels(image.pixels, network, quiet), dpi=dpi)
     if isinstance(image, Image.Image):
         return to_pil(upscale(from_pil(image), network, quiet=quiet))
     if isinstance(image, np.ndarray):
@@ -58,12 +60,16 @@ def _upscale_pixels(pixels: np.ndarray, network: nn.Module, quiet: bool) -> np.n
     if pixels.ndim != 3 or pixels.shape[2] > 4 or not pixels.size:
         raise SrlibError(f"an array must be H×W or H×W×C with 1 to 4 channels, not {pixels.shape}")
     require_pixels(pixels)
+    height, width = pixels.shape[:2]
+    working = min(WORKING_BYTES, WORKING_BYTES_PER_PIXEL * height * width)
+    purpose = f"enlarging {width}×{height} pixels"
+    require_memory(SCALE**2 * pixels.nbytes + working, purpose)  # now, not an hour into the work
+    with naming_lack_of_memory(purpose):
+        return _enlarge_colour_and_alpha(pixels, network, quiet)
+
+
+def _enlarge_colour_and_alpha(pixels: np.ndarray, network: nn.Module, quiet: bool) -> np.ndarray:
     height, width, channels = pixels.shape
-    if (needed := (SCALE**2 + 1) * pixels.nbytes + WORKING_BYTES) > memory_bytes():  # now, not an hour into the work
-        raise SrlibError(
-            f"enlarging {width}×{height} pixels needs {needed / 1e9:.1f} GB of memory, "
-            f"and this machine has {memory_bytes() / 1e9:.1f}"
-        )
     whole, result = Tile(0, height, 0, width), np.empty((SCALE * height, SCALE * width, channels), pixels.dtype)
     (colour, alpha), (result_colour, result_alpha) = split_alpha(pixels), split_alpha(result)
 
@@ -75,7 +81,9 @@ def _upscale_pixels(pixels: np.ndarray, network: nn.Module, quiet: bool) -> np.n
 
     layout = "upscaling: {percentage:3.0f}%|{bar:30}| {elapsed} gone, {remaining} left"
     with _evaluating(network), tqdm(total=whole.area, bar_format=layout, delay=2, leave=False, disable=quiet) as bar:
-        for tile, sr in enlarge(network, whole, read, lambda done: bar.update(min(done, bar.total - bar.n))):
+        for tile, sr in enlarge(
+            network, whole, read, lambda done: bar.update(min(done, bar.total - bar.n)), result.nbytes
+        ):
             sr = sr.float() if colour.shape[2] == 3 else sr.float().mean(dim=0, keepdim=True)
             result_colour[tile.inside(whole, SCALE)] = from_unit(sr.permute(1, 2, 0).numpy(force=True), pixels.dtype)
     if alpha is not None and result_alpha is not None:
@@ -101,12 +109,13 @@ def _spread_visible_colour(colour: np.ndarray, alpha: np.ndarray) -> np.ndarray:
 @contextmanager
 def _evaluating(network: nn.Module) -> Iterator[None]:
     """Evaluation mode for a while, with each module's own mode put back."""
-    training = [module for module in network.modules() if module.training]
+    modes = [(module, module.training) for module in network.modules()]
     try:
-        for module in training:
-            module.training = False
+        if any(training for _, training in modes):
+            network.eval()  # and not the flags alone: a module may fuse its weights there
         with torch.no_grad(), reusing_memory(2**26):  # larger blocks would leave holes that count as memory used
             yield
     finally:
-        for module in training:
-            module.training = True
+        for module, training in modes:  # parents come first, and set their children too
+            if module.training != training:
+                module.train(training)
