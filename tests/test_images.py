@@ -181,7 +181,7 @@ def test_mistakes_are_named(image, model, message):
         srlib.upscale(image, model)
 
 
-def test_only_earlier_outputs_are_replaced_and_they_are_not_enlarged_again(cat, tmp_path):
+def test_earlier_outputs_are_not_enlarged_again(cat, tmp_path):
     for name in ("a.jpg", "a.png"):
         Image.fromarray(cat).save(tmp_path / name)
     original = (tmp_path / "a.png").read_bytes()

@@ -62,8 +62,8 @@ def test_detail_trades_fidelity_for_perceived_quality():
 def test_the_command_uses_amfsr_lite_and_detail_0_is_the_psnr_model(cat, tmp_path):
     Image.fromarray(cat).save(tmp_path / "cat.png")
     for options, name in {(): "amfsr-lite", ("--detail", "0"): "amfsr-lite-psnr"}.items():
-        assert main(["upscale", str(tmp_path / "cat.png"), "-o", str(tmp_path / "out"), *options]) == 0
-        np.testing.assert_array_equal(Image.open(tmp_path / "out/cat.png"), srlib.upscale(cat, name))
+        assert main(["upscale", str(tmp_path / "cat.png"), "-o", str(tmp_path / name), *options]) == 0
+        np.testing.assert_array_equal(Image.open(tmp_path / name / "cat.png"), srlib.upscale(cat, name))
 
 
 @pytest.mark.parametrize("options", ["--detail 2", "--detail nan", "--detail 0.5 --model bicubic", "--overlap 4"])

@@ -1,37 +1,68 @@
 """The `srlib` command."""
 
 import argparse
-import os
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import srlib
-from srlib.errors import SrlibError
-from srlib.storage import require_writable
+from srlib.errors import SrlibError, SrlibWarning
 
 MODELS = "amfsr-lite, amfsr-lite-psnr, bicubic, or a weights file"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
-    return guarded("srlib", lambda: arguments.run(arguments))
+    with warnings.catch_warnings():
+        _show_our_warnings_as_lines()
+        return guarded("srlib", lambda: arguments.run(arguments))
 
 
 def guarded(program: str, command: Callable[[], int]) -> int:
-    """Turn a mistake in use into its message and an exit status, with no traceback."""
+    """Turn a mistake in use into its message and an exit status, with no traceback.
+
+    A command that knows what an interrupt leaves behind says so as the `KeyboardInterrupt`'s message.
+    """
     try:
         return command()
     except (SrlibError, OSError) as error:
         for line in str(error).splitlines():
             print(f"{program}: {line}", file=sys.stderr)
         return 1
-    except MemoryError:
+    except (MemoryError, RuntimeError) as error:
+        from srlib.devices import is_out_of_memory
+
+        if not is_out_of_memory(error):
+            raise
         print(f"{program}: out of memory", file=sys.stderr)
         return 1
-    except KeyboardInterrupt:
-        print(f"{program}: interrupted; what was finished is kept", file=sys.stderr)
+    except KeyboardInterrupt as interrupt:
+        kept = str(interrupt) or "run the same command again to go on"
+        print(f"{program}: interrupted; {kept}", file=sys.stderr)
         return 130
+
+
+def _show_our_warnings_as_lines() -> None:
+    as_usual = warnings.showwarning
+
+    def show(message: Warning | str, category: type[Warning], *place: Any, **more: Any) -> None:
+        if issubclass(category, SrlibWarning):
+            print(f"srlib: {message}", file=sys.stderr)
+        else:
+            as_usual(message, category, *place, **more)
+
+    warnings.showwarning = show  # type: ignore[assignment]
+
+
+class _Once(argparse.Action):
+    """For an option whose first value would otherwise be dropped in silence."""
+
+    def __call__(self, parser: argparse.ArgumentParser, found: Any, value: Any, option: str | None = None) -> None:
+        if getattr(found, self.dest) is not None:
+            parser.exit(1, f"srlib: {option} was given twice, and takes one value\n")
+        setattr(found, self.dest, value)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -42,34 +73,51 @@ def _parser() -> argparse.ArgumentParser:
     upscale = commands.add_parser("upscale", help="enlarge images four times")
     upscale.set_defaults(run=_upscale)
     upscale.add_argument("inputs", nargs="+", type=Path, metavar="INPUT", help="files or folders")
-    upscale.add_argument("-o", "--out", required=True, type=Path, metavar="DIR", help="gets <stem>.png for each")
-    upscale.add_argument("--model", default="amfsr-lite", metavar="NAME|FILE", help=f"{MODELS}; default %(default)s")
-    upscale.add_argument("--detail", type=float, metavar="D", help="from 0, faithful, to 1, detailed (the default)")
-    upscale.add_argument("--overlap", type=int, metavar="N", help="of an MMSR's fragments, in input pixels")
+    upscale.add_argument(
+        "-o",
+        "--out",
+        required=True,
+        action=_Once,
+        metavar="DIR|FILE",
+        help="a folder, which gets <stem>.png for each; or a .png or .jpg file",
+    )
+    upscale.add_argument(
+        "--model", action="append", metavar="NAME|FILE", help=f"{MODELS}; default amfsr-lite; may be repeated"
+    )
+    upscale.add_argument(
+        "--detail", type=float, action=_Once, metavar="D", help="from 0, faithful, to 1, detailed (the default)"
+    )
+    upscale.add_argument(
+        "--overlap", type=int, action=_Once, metavar="N", help="of an MMSR's fragments, in input pixels"
+    )
 
     evaluate = commands.add_parser("evaluate", help="score a model or a folder of outputs")
     evaluate.set_defaults(run=_evaluate)
     subject = evaluate.add_mutually_exclusive_group(required=True)
-    subject.add_argument("--model", metavar="NAME|FILE", help=MODELS)
-    subject.add_argument("--outputs", type=Path, metavar="DIR", help="images named as their references")
+    subject.add_argument("--model", action="append", metavar="NAME|FILE", help=f"{MODELS}; may be repeated")
+    subject.add_argument(
+        "--outputs", action="append", metavar="DIR", help="images named as their references; may be repeated"
+    )
     evaluate.add_argument(
         "--dataset",
         required=True,
+        action="append",
         metavar="NAME|DIR",
-        help="Set5, Set14, BSD100, Urban100, DIV2K, PIRM, embedded, or a folder of high-resolution images",
+        help="Set5, Set14, BSD100, Urban100, DIV2K, PIRM, embedded, or a folder of high-resolution images; "
+        "may be repeated",
     )
-    evaluate.add_argument(
-        "--metrics", default="psnr,ssim,lpips", help="default %(default)s; also lpips-vgg, niqe, ma, pi"
-    )
-    evaluate.add_argument("--csv", type=Path, metavar="FILE", help="write each image's scores here")
+    evaluate.add_argument("--metrics", action="append", help="default psnr,ssim,lpips; also lpips-vgg, niqe, ma, pi")
+    evaluate.add_argument("--csv", type=Path, action=_Once, metavar="FILE", help="write each image's scores here")
 
     train = commands.add_parser("train", help="train a network; run it again to resume")
     train.set_defaults(run=_train)
-    train.add_argument("--data", required=True, metavar="DIR", help="a folder of images, or DIV2K-train")
-    train.add_argument("-o", "--out", required=True, type=Path, metavar="RUN", help="gets model.safetensors")
+    train.add_argument("--data", required=True, action=_Once, metavar="DIR", help="a folder of images, or DIV2K-train")
+    train.add_argument(
+        "-o", "--out", required=True, type=Path, action=_Once, metavar="RUN", help="gets model.safetensors"
+    )
     train.add_argument(
         "--model",
-        default="mfsr-small",
+        action=_Once,
         metavar="NAME",
         help="mfsr-small (the default), amfsr, esrgan, esrgan-17, srgan, mmsr, vdsr, edsr, enhancenet; "
         "or, to fine-tune, amfsr-lite-psnr or a weights file",
@@ -78,71 +126,39 @@ def _parser() -> argparse.ArgumentParser:
     train.add_argument("--perceptual-steps", type=int, default=0, metavar="N", help="of stage 2; default 0")
     train.add_argument("--seed", type=int, default=0, metavar="S")
     train.add_argument("--recipe", choices=("fast", "paper"), default="fast")
-    train.add_argument("--select", metavar="DIR", help="other images, for the learning curve")
+    train.add_argument("--select", action=_Once, metavar="DIR", help="other images, for the learning curve")
     return parser
 
 
 def _upscale(arguments: argparse.Namespace) -> int:
-    from tqdm import tqdm
+    try:
+        from srlib.commands import upscale  # only now, so that --help does not wait for torch
 
-    from srlib.data.destinations import plan_outputs
-    from srlib.data.images import read_image, write_png
-    from srlib.networks import MMSR
-
-    targets, problems = plan_outputs(arguments.inputs, arguments.out)
-    model = srlib.load_model(arguments.model, detail=arguments.detail)
-    if arguments.overlap is not None:
-        if not isinstance(model, MMSR):
-            raise SrlibError(f"--overlap is for an MMSR's fragments, and {arguments.model} is not one")
-        model = model.routed(overlap=arguments.overlap)
-    require_writable(arguments.out)
-    for problem in problems:
-        print(f"srlib: {problem}", file=sys.stderr)
-    failed = bool(problems)
-    for source, target in tqdm(targets.items(), unit="image", leave=False, disable=len(targets) < 2 or None):
-        picture = None
-        try:
-            picture = read_image(source)
-            picture = srlib.upscale(picture, model)
-        except (SrlibError, MemoryError) as error:
-            named = f"{source}: " * (picture is not None)
-            tqdm.write(f"srlib: {named}{str(error) or 'out of memory'}", file=sys.stderr)
-            failed = True
-            continue
-        write_png(target, picture)
-        tqdm.write(os.fsencode(target).decode(errors="replace"))
-    return int(failed)
+        return upscale.run(arguments)
+    except KeyboardInterrupt as interrupt:
+        nothing = "no new result was finished; run the same command again"
+        raise KeyboardInterrupt(str(interrupt) or nothing) from None
 
 
 def _evaluate(arguments: argparse.Namespace) -> int:
-    from srlib.engine.evaluation import Incomplete
-    from srlib.text import write_csv
-
-    if arguments.csv:
-        require_writable(arguments.csv.parent)
-    incomplete = None
     try:
-        scores = srlib.evaluate(arguments.model, arguments.dataset, arguments.metrics, outputs=arguments.outputs)
-    except Incomplete as error:
-        scores, incomplete = error.scores, error
-    if len(scores):
-        shown = scores.copy()
-        shown.loc[len(shown)] = [f"mean of {len(scores)}", *scores.iloc[:, 1:].mean(skipna=False)]
-        print(shown.to_string(index=False, float_format="{:.4f}".format, na_rep="undefined"))
-        if arguments.csv:
-            write_csv(scores, arguments.csv)
-    if incomplete:  # each has been named already
-        raise SrlibError(
-            f"{len(incomplete.problems)} of {len(incomplete.problems) + len(scores)} images were not scored"
-        )
-    return 0
+        from srlib.commands import evaluate
+
+        return evaluate.run(arguments)
+    except KeyboardInterrupt:
+        raise KeyboardInterrupt("no scores were saved; the same command starts again from the first image") from None
 
 
 def _train(arguments: argparse.Namespace) -> int:
     options = {name: value for name, value in vars(arguments).items() if name not in ("run", "model")}
-    trained = (
-        srlib.train_mmsr(**options) if arguments.model == "mmsr" else srlib.train(model=arguments.model, **options)
-    )
+    model = arguments.model or "mfsr-small"
+    try:
+        trained = srlib.train_mmsr(**options) if model == "mmsr" else srlib.train(model=model, **options)
+    except KeyboardInterrupt:
+        out = arguments.out.expanduser()
+        if any(out.glob("*.checkpoint")) or any(out.glob("class-*/*.checkpoint")):
+            raise KeyboardInterrupt(f"the last checkpoint is kept in {out}; the same command goes on from it") from None
+        raise KeyboardInterrupt("no step was saved; the same command starts the run again") from None
     by_class = trained.curve["rgb_psnr"].groupby(trained.curve.get("class", lambda row: 0))
     first, last = by_class.first().mean(), by_class.last().mean()
     images = "selection" if arguments.select else "training"

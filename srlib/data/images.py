@@ -1,53 +1,67 @@
-"""The one image reader and writer. Pillow does the work, and imagecodecs what needs 16 bits of colour."""
+"""The one image reader and PNG writer. Pillow decodes 8 bits, and imagecodecs and tifffile what is deeper."""
 
 import io
+import stat
+import struct
 import threading
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
+from typing import BinaryIO
 
 import imagecodecs
 import numpy as np
-from PIL import ExifTags, Image, ImageCms, ImageOps, PngImagePlugin, UnidentifiedImageError
+import tifffile
+from PIL import Image, ImageCms, ImageOps, PngImagePlugin, UnidentifiedImageError
 
+from srlib.data import tiffs
+from srlib.data.folders import is_named_as_raw
+from srlib.data.pictures import Picture, avif_colour_chunks, exif_by_name, png_colour_chunks, tagged, upright
+from srlib.devices import require_memory
 from srlib.errors import SrlibError
 from srlib.storage import replacing
 
 PIXEL_LIMIT = 300_000_000
+READING_COPIES = 3  # of the pixels, held at one time
 PNG_HEADER_BYTES = 33  # the signature and the IHDR chunk
 PNG_BIT_DEPTH_AT = 24
 SIGNATURE = b"Software\0srlib"
 FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "TIFF", "GIF", "AVIF")
+SEVERAL_FRAMES = "it holds several frames; save the one that you want by itself"
 _PILLOWS_LIMIT = threading.Lock()
-
-
-@dataclass(frozen=True)
-class Picture:
-    """Upright H×W×C pixels, uint8 or uint16. C is 1 (grey) or 3 (RGB), and one more with alpha."""
-
-    pixels: np.ndarray
-    colour_profile: bytes | None = None
 
 
 def read_image(path: Path) -> Picture:
     """Read a file by its content, whatever its name. A damaged file is an error, never a partial picture."""
+    require_file(path)
     try:
-        if not path.stat().st_size:
-            raise ValueError("the file is empty")
-        with _without_pillows_limit(), Image.open(path, formats=_readable_formats()) as image:
-            if image.width * image.height > PIXEL_LIMIT:  # only the header has been read
-                raise ValueError(f"{image.width}×{image.height} pixels is over the limit of {PIXEL_LIMIT:,}")
-            if getattr(image, "is_animated", False) and image.format != "MPO":  # MPO: a JPEG with a preview
-                raise ValueError("it holds several frames; save the one that you want by itself")
-            return _read_deep(image, path.read_bytes()) if _is_deep(image, path) else from_pil(image)
+        with path.open("rb") as file:
+            is_tiff = file.read(4) in tiffs.TIFF_SIGNATURES
+            if is_tiff and is_named_as_raw(path):
+                raise ValueError(tiffs.RAW_FILE)
+            file.seek(0)
+            return _read_tiff(file) if is_tiff else _read_with_pillow(file)
     except UnidentifiedImageError:
-        raise SrlibError(f"{path}: not an image in any of {', '.join(FORMATS)}") from None
+        cause = tiffs.RAW_FILE if is_named_as_raw(path) else f"not an image in any of {', '.join(FORMATS)}"
+        raise SrlibError(f"{path}: {cause}") from None
     except MemoryError:
         raise SrlibError(f"{path}: there is too little memory to read it") from None
-    except (OSError, ValueError, SyntaxError, RuntimeError, EOFError, ImageCms.PyCMSError) as error:
+    except Exception as error:  # a decoder can raise anything at a damaged file
         raise SrlibError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def require_file(path: Path) -> None:
+    """Before it is opened: a pipe would never answer."""
+    try:
+        status = path.stat()
+    except OSError as error:
+        raise SrlibError(f"{path}: {error.strerror}") from None
+    if not stat.S_ISREG(status.st_mode):
+        raise SrlibError(f"{path}: not a plain file")
+    if not status.st_size:
+        raise SrlibError(f"{path}: the file is empty")
 
 
 def read_rgb(path: Path) -> np.ndarray:
@@ -65,43 +79,50 @@ def as_rgb(pixels: np.ndarray) -> np.ndarray:
 
 
 def write_png(path: Path, picture: Picture) -> None:
+    with replacing(path) as aside, aside.open("wb") as file:
+        encode_png(file, picture)
+
+
+def encode_png(file: BinaryIO, picture: Picture, comment: bytes = b"") -> None:
     # Run-length coding of the filtered rows is several times faster than zlib's search, and as small on photos.
     content = imagecodecs.png_encode(np.ascontiguousarray(picture.pixels), level=1, strategy=zlib.Z_RLE)
-    with replacing(path) as aside, aside.open("wb") as file:
-        file.write(content[:PNG_HEADER_BYTES])
-        PngImagePlugin.putchunk(file, b"tEXt", SIGNATURE)
-        if picture.colour_profile:
-            PngImagePlugin.putchunk(file, b"iCCP", b"ICC profile\0\0" + zlib.compress(picture.colour_profile))
-        file.write(memoryview(content)[PNG_HEADER_BYTES:])
-
-
-def is_our_output(path: Path) -> bool:
-    """Whether `write_png` made this file."""
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return file.read(PNG_HEADER_BYTES + 8 + len(SIGNATURE)).endswith(b"tEXt" + SIGNATURE)
+    chunks = [(b"tEXt", SIGNATURE)]
+    if comment:
+        chunks.append((b"tEXt", b"Comment\0" + comment))
+    if picture.colour_profile:
+        chunks.append((b"iCCP", b"ICC profile\0\0" + zlib.compress(picture.colour_profile)))
+    chunks += picture.colour_chunks.items()
+    if picture.dpi:
+        chunks.append((b"pHYs", struct.pack(">IIB", *(round(dots / 0.0254) for dots in picture.dpi), 1)))  # a metre
+    if picture.exif:
+        chunks.append((b"eXIf", picture.exif.removeprefix(b"Exif\0\0")))
+    file.write(content[:PNG_HEADER_BYTES])
+    for kind, body in chunks:
+        PngImagePlugin.putchunk(file, kind, body)
+    file.write(memoryview(content)[PNG_HEADER_BYTES:])
 
 
 def from_pil(image: Image.Image) -> Picture:
+    tags, profile, dpi = exif_by_name(image), image.info.get("icc_profile"), image.info.get("dpi")
     image = ImageOps.exif_transpose(image)
-    profile = image.info.get("icc_profile")
     if image.mode in ("I", "F"):
-        raise SrlibError("32-bit pixels have no known range; save the image with 8 or 16 bits")
+        raise SrlibError("signed or floating-point 32-bit pixels have no known range; save the image with 8 or 16 bits")
     if image.mode.startswith("I;16"):
-        return Picture(np.array(image).astype(np.uint16)[..., None], profile)
+        return tagged(np.array(image).astype(np.uint16)[..., None], profile, dpi, tags)
     if image.mode == "CMYK" and profile:
         inks = ImageCms.ImageCmsProfile(io.BytesIO(profile))
         image = ImageCms.profileToProfile(image, inks, ImageCms.createProfile("sRGB"), outputMode="RGB") or image
         profile = None
     mode = "L" if image.mode in ("1", "L", "LA", "La") else "RGB"
-    return Picture(np.atleast_3d(np.array(image.convert(mode + "A" * image.has_transparency_data))), profile)
+    if image.has_transparency_data:
+        mode += "A"
+    return tagged(np.atleast_3d(np.array(image.convert(mode))), profile, dpi, tags)
 
 
 def to_pil(picture: Picture) -> Image.Image:
     image = Image.fromarray(picture.pixels[..., 0] if picture.pixels.shape[2] == 1 else picture.pixels)
-    if picture.colour_profile:
-        image.info["icc_profile"] = picture.colour_profile
+    tags = {"icc_profile": picture.colour_profile, "dpi": picture.dpi, "exif": picture.exif}
+    image.info.update({name: value for name, value in tags.items() if value})
     return image
 
 
@@ -146,24 +167,46 @@ def _without_pillows_limit() -> Iterator[None]:
             Image.MAX_IMAGE_PIXELS = before
 
 
-def _is_deep(image: Image.Image, path: Path) -> bool:
-    """Whether the file has 16-bit pixels, which Pillow would cut down or misread."""
-    if image.format == "TIFF" and image.mode in ("RGB", "RGBA", "I;16", "I;16B"):
-        return np.max(image.getexif().get(ExifTags.Base.BitsPerSample, 8)) == 16
-    with path.open("rb") as file:
-        return image.format == "PNG" and file.read(PNG_HEADER_BYTES)[PNG_BIT_DEPTH_AT] == 16
+def _read_tiff(file: BinaryIO) -> Picture:
+    with tifffile.TiffFile(file) as tiff:
+        if not tiff.pages:
+            raise ValueError("image file is truncated")
+        page = tiff.pages.first
+        tiffs.require_plain_picture(page)
+        if len(tiff.pages) > 1:
+            raise ValueError(SEVERAL_FRAMES)
+        if tiffs.is_deep(page):
+            _require_room(page.imagewidth, page.imagelength, 2 * page.samplesperpixel)
+            return tiffs.read_deep(page)
+    return _read_with_pillow(file)
 
 
-def _read_deep(image: Image.Image, content: bytes) -> Picture:
-    tags = dict(image.getexif())
-    pixels = np.atleast_3d((imagecodecs.png_decode if image.format == "PNG" else imagecodecs.tiff_decode)(content))
-    if tags.get(ExifTags.Base.PlanarConfiguration) == 2 and len(image.getbands()) > 1:
-        pixels = pixels.transpose(1, 2, 0)
-    if tags.get(ExifTags.Base.PhotometricInterpretation) == 0:  # 0 is white
-        pixels = ~pixels
-    orientation = tags.get(ExifTags.Base.Orientation, 1)
-    if orientation in (5, 6, 7, 8):
-        pixels = pixels.swapaxes(0, 1)
-    rows = -1 if orientation in (3, 4, 7, 8) else 1
-    columns = -1 if orientation in (2, 3, 6, 7) else 1
-    return Picture(np.ascontiguousarray(pixels[::rows, ::columns]), image.info.get("icc_profile"))
+def _read_with_pillow(file: BinaryIO) -> Picture:
+    file.seek(0)
+    header = file.read(PNG_HEADER_BYTES)
+    with _without_pillows_limit(), Image.open(file, formats=_readable_formats()) as image:
+        is_deep = image.format == "PNG" and header[PNG_BIT_DEPTH_AT] == 16
+        _require_room(image.width, image.height, len(image.getbands()) * (2 if is_deep else 1))
+        if getattr(image, "is_animated", False) and image.format != "MPO":  # MPO: a JPEG with a preview
+            raise ValueError(SEVERAL_FRAMES)
+        picture = _read_deep_png(image, file) if is_deep else from_pil(image)
+        if image.format == "PNG":
+            return replace(picture, colour_chunks=png_colour_chunks(file))
+        if image.format == "AVIF":
+            chunks = avif_colour_chunks(file)
+            return picture if picture.colour_profile else replace(picture, colour_chunks=chunks)
+        return picture
+
+
+def _read_deep_png(image: Image.Image, file: BinaryIO) -> Picture:
+    tags = exif_by_name(image)
+    file.seek(0)
+    pixels = upright(np.atleast_3d(imagecodecs.png_decode(file.read())), tags.get("Orientation", 1))
+    return tagged(pixels, image.info.get("icc_profile"), image.info.get("dpi"), tags)
+
+
+def _require_room(width: int, height: int, pixel_bytes: int) -> None:
+    """From the header alone."""
+    if width * height > PIXEL_LIMIT:
+        raise ValueError(f"{width}×{height} pixels is over the limit of {PIXEL_LIMIT:,}")
+    require_memory(READING_COPIES * width * height * pixel_bytes, f"reading {width}×{height} pixels")

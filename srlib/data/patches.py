@@ -24,6 +24,7 @@ class Patches:
     """
 
     def __init__(self, images: ImageSet, size: int, folder: Path, only: TextureClass | None = None) -> None:
+        images.require_unpaired()
         self.size, self.only = size, only
         folder = folder / images.digest
         pixels_file, shapes_file = folder / "pixels", folder / "shapes.npy"

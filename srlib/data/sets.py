@@ -8,8 +8,9 @@ from itertools import combinations
 from pathlib import Path
 
 from srlib.data.downloads import Download, find, find_or_unpack
-from srlib.data.folders import list_images, mention_other_files
-from srlib.errors import SrlibError
+from srlib.data.folders import by_name, list_images, mention
+from srlib.data.layouts import high_resolution_only
+from srlib.errors import SrlibError, some_of
 from srlib.storage import digest, file_digest
 
 
@@ -59,6 +60,7 @@ class ImageSet:
     """The images `[start:stop]` of a named set or a folder, at most `limit`, cut to a central `crop` square.
 
     Making one touches no file. The images are found, or downloaded, when `files` is first read.
+    Of a folder that holds high- and low-resolution pairs, the set is the high-resolution images.
     """
 
     source: str
@@ -115,15 +117,34 @@ class ImageSet:
         if replace(self).digest != self.digest:
             raise SrlibError(f"{self.source}: the images changed while they were in use; run again")
 
+    def require_unpaired(self) -> None:
+        """Training shrinks its own inputs, so whoever brings inputs must hear that they would not be learnt from."""
+        if self.source in EMBEDDED or self.source in PUBLISHED:
+            return
+        references, others = _split_pairs(Path(self.source))
+        if others:
+            home = _common_folder(references)
+            is_apart = not any(home in path.parents for path in others)
+            raise SrlibError(
+                f"{self.source} holds pairs of high- and low-resolution images, and training cannot learn from given "
+                "pairs: it makes its own inputs by bicubic shrinking. To train in that way, "
+                + (f"give {home}" if is_apart else "put the high-resolution images in a folder of their own")
+            )
+
     def _all_files(self) -> dict[str, Path]:
         if self.source in EMBEDDED:
             return {Path(name).stem: _embedded_folder() / name for name in EMBEDDED[self.source]}
         if published := PUBLISHED.get(self.source):
             return list_images(find_or_unpack(published.folder, published.archive))
-        if not Path(self.source).is_dir():
+        folder = Path(self.source)
+        if not folder.is_dir():
             raise SrlibError(f"{self.source}: no such folder, and not one of {', '.join((*PUBLISHED, *EMBEDDED))}")
-        mention_other_files(Path(self.source))
-        return list_images(Path(self.source))
+        references, others = _split_pairs(folder)
+        if not others:
+            return by_name(references, folder)
+        names = [path.relative_to(folder).as_posix() for path in others]
+        mention(f"{folder}: passing over what is named as low-resolution, or not as high: {some_of(names, 3)}")
+        return by_name(references, _common_folder(references))
 
 
 DatasetLike = str | os.PathLike[str] | ImageSet
@@ -138,6 +159,17 @@ def require_disjoint(**roles: list[ImageSet]) -> None:
     for (role, files), (other_role, other_files) in combinations(contents.items(), 2):
         for content in files.keys() & other_files.keys():
             raise SrlibError(f"the {role} image {files[content]} is also the {other_role} image {other_files[content]}")
+
+
+def _split_pairs(folder: Path) -> tuple[list[Path], list[Path]]:
+    """The images that can be references, and the others."""
+    names = {path: path.relative_to(folder).with_suffix("").as_posix() for path in list_images(folder).values()}
+    high = set(high_resolution_only(names.values()))
+    return [path for path in names if names[path] in high], [path for path in names if names[path] not in high]
+
+
+def _common_folder(paths: list[Path]) -> Path:
+    return Path(os.path.commonpath([path.parent for path in paths]))
 
 
 def _embedded_folder() -> Path:

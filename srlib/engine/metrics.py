@@ -13,7 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from srlib.devices import default_device
+from srlib.data.images import as_rgb
+from srlib.devices import default_device, naming_lack_of_memory, require_memory
 from srlib.engine.backbones import lpips_heads, pretrained_convs, pretrained_file
 from srlib.engine.filtering import DirectFiltering
 from srlib.errors import SrlibError, require_choice
@@ -31,13 +32,15 @@ class Metric:
     least_side: int  # of the HR image
     decimals: int
     files: tuple[str, ...] = ()
+    protocol: str = "Y, 4 pixels cropped"
+    bytes_per_pixel: int = 175  # the most that scoring holds at once, as measured on a CPU
 
 
 METRICS = {
-    "psnr": Metric("PSNR", True, 12, 3),
+    "psnr": Metric("PSNR", True, 12, 3, bytes_per_pixel=60),
     "ssim": Metric("SSIM", True, 20, 4),
-    "lpips": Metric("LPIPS", False, 32, 4, ("alexnet",)),
-    "lpips-vgg": Metric("LPIPS-VGG", False, 16, 4, ("vgg16",)),
+    "lpips": Metric("LPIPS", False, 32, 4, ("alexnet",), "whole RGB"),
+    "lpips-vgg": Metric("LPIPS-VGG", False, 16, 4, ("vgg16",), "whole RGB", 1650),
     "niqe": Metric("NIQE", False, 200, 3, ("niqe",)),  # two 96-pixel blocks each way, inside the border
     "ma": Metric("Ma", True, 200, 3, ("ma",)),
     "pi": Metric("PI", False, 200, 3, ("niqe", "ma")),
@@ -53,8 +56,19 @@ def metric_names(metrics: str | Sequence[str]) -> tuple[str, ...]:
     return names
 
 
+def protocol_of(metrics: str | Sequence[str]) -> str:
+    """What each is measured on: "PSNR, SSIM on Y, 4 pixels cropped; LPIPS on whole RGB"."""
+    labels: dict[str, list[str]] = {}
+    for name in metric_names(metrics):
+        labels.setdefault(METRICS[name].protocol, []).append(METRICS[name].label)
+    return "; ".join(f"{', '.join(names)} on {protocol}" for protocol, names in labels.items())
+
+
 class Scorer:
-    """Scores H×W×3 uint8 outputs against their references. Making one fetches the files that it needs."""
+    """Scores outputs against their references. Making one fetches the files that it needs.
+
+    Both are H×W or H×W×C arrays of uint8, uint16 or floats in 0–1, and are rounded to 8-bit RGB, as the protocol says.
+    """
 
     def __init__(self, metrics: str | Sequence[str]) -> None:
         self.names = list(metric_names(metrics))
@@ -67,6 +81,17 @@ class Scorer:
     @torch.no_grad()
     def __call__(self, output: np.ndarray, reference: np.ndarray) -> dict[str, float]:
         """A score that is undefined, such as a flat image's NIQE, is NaN."""
+        output, reference = _as_8_bit_rgb(output), _as_8_bit_rgb(reference)
+        height, width = reference.shape[:2]
+        purpose = f"scoring {width}×{height} pixels"
+        if default_device().type == "cpu":
+            require_memory(height * width * max(METRICS[name].bytes_per_pixel for name in self.names), purpose)
+        with naming_lack_of_memory(purpose):
+            return self._score(output, reference)
+
+    def _score(self, output: np.ndarray, reference: np.ndarray) -> dict[str, float]:
+        if output.shape != reference.shape:
+            raise SrlibError(f"the output's shape is {output.shape}, but its reference's is {reference.shape}")
         sr, hr = (
             torch.tensor(pixels, device=default_device()).permute(2, 0, 1)[None] / 255 for pixels in (output, reference)
         )
@@ -78,6 +103,13 @@ class Scorer:
             return _load(name, *(self.files[file] for file in METRICS[name].files))(sr, hr)
 
         return {name: score(name) for name in self.names}
+
+
+def _as_8_bit_rgb(image: np.ndarray) -> np.ndarray:
+    pixels = np.atleast_3d(image)
+    if np.ndim(image) not in (2, 3) or pixels.shape[2] > 4:
+        raise SrlibError(f"an image to score must be H×W or H×W×C with 1 to 4 channels, not {tuple(np.shape(image))}")
+    return as_rgb(pixels)
 
 
 @cache
