@@ -51,8 +51,16 @@ def memory_bytes() -> int:
 
 
 def spare_bytes() -> int:
-    """How much more this process may take."""
-    return memory_bytes() - psutil.Process().memory_info().rss
+    """How much more this process may take, within the machine, its container and `ulimit`."""
+    process = psutil.Process()
+    held = process.memory_info()
+    if not psutil.LINUX:
+        return memory_bytes() - held.rss
+    spare = memory_bytes() - (held.rss - held.shared)  # mapped files, such as a decoded set, give way
+    for kind, used in ((psutil.RLIMIT_DATA, held.data), (psutil.RLIMIT_AS, held.vms)):
+        if (limit := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
+            spare = min(spare, limit - used)
+    return spare
 
 
 def free_bytes() -> int:
@@ -61,9 +69,9 @@ def free_bytes() -> int:
 
 
 def require_memory(needed: int, purpose: str) -> None:
-    """Past a container's limit no allocation fails: the process is killed. So large work asks first."""
+    """Large work asks first: a container kills what passes its limit, and oneDNN may crash when an allocation fails."""
     if needed > (spare := spare_bytes()):
-        raise SrlibError(f"{purpose} needs {needed / 1e9:.1f} GB of memory, and only {spare / 1e9:.1f} are left")
+        raise SrlibError(f"{purpose} needs {needed / 1e9:.2f} GB of memory, and only {spare / 1e9:.2f} are left")
 
 
 @contextmanager

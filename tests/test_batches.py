@@ -160,7 +160,8 @@ from srlib.commands.cli import main
 resource.setrlimit({resource.RLIMIT_DATA}, (psutil.Process().memory_info().data + 2**28, -1))
 raise SystemExit(main("upscale in -o big --model bicubic".split()))"""
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=100)
-    assert (done.returncode, done.stderr) == (1, "srlib: in/large.png: enlarging 5000×5000 pixels ran out of memory\n")
+    [line] = done.stderr.splitlines()
+    assert done.returncode == 1 and line.startswith("srlib: in/large.png: enlarging 5000×5000 pixels needs")
     assert levels_in("big") == {"small.png": 200}
 
 
@@ -182,6 +183,12 @@ def test_a_containers_limit_is_found(membership, files, tmp_path):
 def test_the_memory_is_the_containers(monkeypatch):
     monkeypatch.setattr(devices, "control_group_limits", lambda root: [2**63, 2000])
     assert devices.memory_bytes.__wrapped__() == 2000
+
+
+def test_a_mapped_file_does_not_count_as_memory_used():
+    np.ones(2**26, np.uint8).tofile("decoded")
+    before, mapped = devices.spare_bytes(), np.memmap("decoded", np.uint8, mode="c")
+    assert mapped.all() and before - devices.spare_bytes() < 2**25
 
 
 @pytest.mark.parametrize(("side", "work"), [(2000, "reading"), (600, "scoring")])

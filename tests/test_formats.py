@@ -52,6 +52,12 @@ def test_a_raw_file_is_refused_as_one(name, options, capsys):
     assert "raw file" in capsys.readouterr().err and not list(Path("out").iterdir())
 
 
+def test_a_raw_files_preview_is_refused_from_pillow_too():
+    tifffile.imwrite("shot.dng", np.zeros((12, 12), np.uint8), extratags=[(50706, "B", 4, (1, 4, 0, 0), True)])
+    with pytest.raises(srlib.SrlibError, match="raw file"):
+        srlib.upscale(Image.open("shot.dng"), "bicubic")
+
+
 def test_raw_files_in_a_folder_are_named_as_raw(photos, capsys):
     (photos / "0.CR3").write_bytes(b"\0\0\0\x18ftypcrx ")
     assert upscale(str(photos)) == 0 and "raw files, which must be developed first: 0.CR3" in capsys.readouterr().err
@@ -78,6 +84,8 @@ def test_white_is_white_at_any_depth(bits, channels):
     header = b"II*\0" + struct.pack("<I", 8 + len(row))
     Path("in.tif").write_bytes(header + row + struct.pack("<H", len(tags)) + table + bytes(4))
     assert read_image(Path("in.tif")).pixels.tolist() == [[[65535] * channels] * 4 + [[0] * channels] * 4]
+    if (bits, channels) == (12, 1):  # the one of these that Pillow opens
+        assert srlib.upscale(Image.open("in.tif"), "bicubic").getpixel((0, 0)) == 65535
 
 
 @pytest.mark.parametrize(

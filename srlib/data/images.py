@@ -24,7 +24,7 @@ from srlib.errors import SrlibError
 from srlib.storage import replacing
 
 PIXEL_LIMIT = 300_000_000
-READING_COPIES = 3  # of the pixels, held at one time
+READING_COPIES = 6  # the most memory that reading takes, as measured on a JPEG, over that of its pixels
 PNG_HEADER_BYTES = 33  # the signature and the IHDR chunk
 PNG_BIT_DEPTH_AT = 24
 SIGNATURE = b"Software\0srlib"
@@ -104,11 +104,14 @@ def encode_png(file: BinaryIO, picture: Picture, comment: bytes = b"") -> None:
 
 def from_pil(image: Image.Image) -> Picture:
     tags, profile, dpi = exif_by_name(image), image.info.get("icc_profile"), image.info.get("dpi")
+    if image.format == "TIFF" and "DNGVersion" in tags:
+        raise SrlibError(tiffs.RAW_FILE)
+    bits = np.max(tags.get("BitsPerSample", 16)) if image.format == "TIFF" else 16
     image = ImageOps.exif_transpose(image)
     if image.mode in ("I", "F"):
         raise SrlibError("signed or floating-point 32-bit pixels have no known range; save the image with 8 or 16 bits")
     if image.mode.startswith("I;16"):
-        return tagged(np.array(image).astype(np.uint16)[..., None], profile, dpi, tags)
+        return tagged(tiffs.widened(np.array(image).astype(np.uint16), bits)[..., None], profile, dpi, tags)
     if image.mode == "CMYK" and profile:
         inks = ImageCms.ImageCmsProfile(io.BytesIO(profile))
         image = ImageCms.profileToProfile(image, inks, ImageCms.createProfile("sRGB"), outputMode="RGB") or image

@@ -38,14 +38,18 @@ def is_deep(page: TiffPage) -> bool:
     return page.photometric in COLOUR_CHANNELS and np.max(page.bitspersample) > 8
 
 
+def widened(pixels: np.ndarray, bits: int) -> np.ndarray:
+    """Pixels of 9 to 16 bits as 16, so that their white is uint16's."""
+    return pixels if bits == 16 else np.rint(pixels * np.float32(WHITE / (2**bits - 1))).astype(np.uint16)
+
+
 def read_deep(page: TiffPage) -> Picture:
     """As 16 bits, whatever the file has, and with alpha apart from colour."""
     planes, depth, height, width, samples = page.shaped
     if depth > 1:
         raise ValueError("it holds a volume; save the slice that you want by itself")
     stored = np.moveaxis(page.asarray().reshape(planes, height, width, samples), 0, -1).reshape(height, width, -1)
-    if page.bitspersample < 16:
-        stored = np.rint(stored * np.float32(WHITE / (2**page.bitspersample - 1))).astype(np.uint16)
+    stored = widened(stored, page.bitspersample)
     channels = COLOUR_CHANNELS[PHOTOMETRIC(page.photometric)]
     pixels, alpha = stored[..., :channels], stored[..., channels : channels + 1]
     extra = page.extrasamples[0] if page.extrasamples else EXTRASAMPLE.UNASSALPHA

@@ -140,7 +140,7 @@ def _size_multiple(network: nn.Module) -> int:
 
 
 def _region_area(network: Any, whole: Tile, reserved: int) -> int:
-    budget = min(REGION_BYTES, (spare_bytes() - reserved) // 2)
+    budget = min(REGION_BYTES, (spare_bytes() - reserved) // 3)
     if isinstance(network, MMSR):  # its models see a few fragments at a time, so only the output counts
         return max(budget // (4 * 4 * 3 * SCALE**2), (4 * _halo(network)) ** 2)
     if is_built_in(network):

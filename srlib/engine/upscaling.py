@@ -16,13 +16,13 @@ from srlib.data.pictures import Picture
 from srlib.data.resize import SCALE
 from srlib.data.tiles import Tile
 from srlib.devices import naming_lack_of_memory, require_memory
-from srlib.engine.memory import reusing_memory
+from srlib.engine.memory import release_memory, reusing_memory
 from srlib.engine.tiling import enlarge
 from srlib.errors import SrlibError
 from srlib.networks.bicubic import Bicubic
 from srlib.networks.weights import DEFAULT_MODEL, ModelLike, as_model
 
-WORKING_BYTES, WORKING_BYTES_PER_PIXEL = 2**29, 2**11
+WORKING_BYTES, WORKING_BYTES_PER_PIXEL = 2**29, 2**13
 ALPHA_TILE = 2**16
 AnyImage = TypeVar("AnyImage", Image.Image, np.ndarray, Tensor, Picture)
 
@@ -62,6 +62,8 @@ def _upscale_pixels(pixels: np.ndarray, network: nn.Module, quiet: bool) -> np.n
     require_pixels(pixels)
     height, width = pixels.shape[:2]
     working = min(WORKING_BYTES, WORKING_BYTES_PER_PIXEL * height * width)
+    if working == WORKING_BYTES:
+        release_memory()  # or what the last picture freed would count as used
     purpose = f"enlarging {width}×{height} pixels"
     require_memory(SCALE**2 * pixels.nbytes + working, purpose)  # now, not an hour into the work
     with naming_lack_of_memory(purpose):
