@@ -5,7 +5,7 @@ import json
 import os
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import fields, is_dataclass
 from functools import cache
@@ -41,7 +41,7 @@ def check_stamp(kind: str, stored: object, path: Path) -> None:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a name to write to. It replaces `path` only if the block succeeds, and once it is on the disk."""
-    aside = path.with_name(f".{uuid.uuid4().hex}.part")
+    aside = path.with_name(f".{digest(path.name)}.{uuid.uuid4().hex}.part")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield aside
@@ -73,10 +73,14 @@ def read_json(kind: str, path: Path) -> dict[str, Any]:
     return stored
 
 
-def sweep(folder: Path) -> None:
-    """Remove what a killed process left half written. The caller holds the folder's lock."""
-    for leftover in folder.glob(".*.part"):
-        leftover.unlink(missing_ok=True)
+def sweep(folder: Path, names: Iterable[str] | None = None) -> None:
+    """Remove what a killed process left half written. The caller holds the folder's lock.
+
+    In a folder that is not ours alone, give the `names` of our files.
+    """
+    for pattern in [".*.part"] if names is None else [f".{digest(name)}.*.part" for name in names]:
+        for leftover in folder.glob(pattern):
+            leftover.unlink(missing_ok=True)
 
 
 def digest(description: object) -> str:

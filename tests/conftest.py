@@ -1,4 +1,5 @@
 import os
+import traceback
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,11 @@ from srlib.networks import MFSR
 from srlib.networks.layers import build
 
 os.environ["CUDA_VISIBLE_DEVICES"] = ""  # these tests ask for bit-exact results; nbval still uses a GPU
+
+
+def is_a_sample():
+    """Whether the caller runs for a sample of the training code, whose steps belong to no run."""
+    return any(frame.f_code.co_name == "training_sample" for frame, _ in traceback.walk_stack(None))
 
 
 @pytest.fixture(scope="session")

@@ -19,6 +19,7 @@ import pandas as pd
 import pytest
 import safetensors.torch
 import torch
+from conftest import is_a_sample
 from markdown_it import MarkdownIt
 from PIL import Image
 
@@ -67,6 +68,8 @@ def at_step(count, action):
         steps, take_step = [], TrainingStep.__call__
 
         def counting(self, *arguments):
+            if is_a_sample():
+                return take_step(self, *arguments)
             steps.append(1)
             if len(steps) == count:
                 action(self)

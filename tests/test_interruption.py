@@ -22,7 +22,7 @@ from srlib.storage import CHECKOUT
 SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT)
 # The command itself, at a size for tests. It signals itself at the nth step or save, so that the point is exact.
 TRAIN = """
-import os, pathlib, signal, sys
+import os, pathlib, signal, sys, traceback
 from srlib.commands.cli import main
 from srlib.engine import recipes, step, trainer
 from srlib.networks import MFSR, PRESETS
@@ -36,6 +36,8 @@ owner, name = {"step": (step.Optimiser, "step"), "save": (os, "fsync"), "rename"
 original, calls = getattr(owner, name), []
 
 def signalling(*arguments, **options):
+    if any(frame.f_code.co_name == "training_sample" for frame, _ in traceback.walk_stack(None)):
+        return original(*arguments, **options)
     calls.append(1)
     if len(calls) == count:
         os.kill(os.getpid(), number)

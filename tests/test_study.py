@@ -15,7 +15,7 @@ import srlib
 from srlib.data.sets import ImageSet
 from srlib.engine.workers import LocalExecutor
 from srlib.networks import Bicubic
-from srlib.study import jobs, publishing
+from srlib.study import publishing
 from srlib.study.experiments import Arm
 from srlib.study.notebook import Study
 from srlib.study.profiles import SMOKE
@@ -102,13 +102,6 @@ def test_editing_a_probes_helper_changes_its_key():
         return new_study().measure({"": Arm(Bicubic, 0)}, probe, on=TEST).jobs[0][2].key
 
     assert key_with(1) == key_with(1) != key_with(2)
-
-
-@pytest.mark.parametrize("revision", ["TRAINING_REVISION", "SCORING_REVISION"])
-def test_a_new_revision_changes_the_key(revision, monkeypatch):
-    before = key_of(new_study().mfsr(1))
-    monkeypatch.setattr(jobs, revision, 1000)
-    assert key_of(new_study().mfsr(1)) != before
 
 
 def test_worker_processes_train_a_local_class_as_this_process_does(out):

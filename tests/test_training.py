@@ -1,8 +1,10 @@
 import math
 from dataclasses import replace
+from queue import SimpleQueue
 
 import pytest
 import torch
+from conftest import is_a_sample
 from PIL import Image
 from torch import nn
 
@@ -32,11 +34,13 @@ def test_a_resumed_run_equals_an_unbroken_one_bit_for_bit(model, stop_at, photos
         return srlib.train(photos, tmp_path / name, model, perceptual_steps=4, recipe=TINY, seed=3)
 
     unbroken = train("unbroken")
-    steps, take_step = [], TrainingStep.__call__
+    steps, take_step = SimpleQueue(), TrainingStep.__call__  # a list would change the code's digest at each step
 
     def interrupt_once(*arguments):
-        steps.append(1)
-        if len(steps) == stop_at:
+        if is_a_sample():
+            return take_step(*arguments)
+        steps.put(1)
+        if steps.qsize() == stop_at:
             raise KeyboardInterrupt
         return take_step(*arguments)
 
@@ -48,7 +52,7 @@ def test_a_resumed_run_equals_an_unbroken_one_bit_for_bit(model, stop_at, photos
     assert resumed.path.read_bytes() == unbroken.path.read_bytes()
     assert resumed.curve.equals(unbroken.curve)
     assert train("broken").path.read_bytes() == unbroken.path.read_bytes()
-    assert len(steps) == 6 + 4 + 1  # only the interrupted step was asked for twice
+    assert steps.qsize() == 6 + 4 + 1  # only the interrupted step was asked for twice
 
 
 def test_training_beats_the_untrained_network_on_unseen_images(tmp_path):

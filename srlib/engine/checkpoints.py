@@ -30,5 +30,7 @@ def load_checkpoint(path: Path, settings: dict[str, Any] | None = None) -> dict[
         raise Damaged(f"{path}: the checkpoint is damaged; delete it to train this stage again") from None
     check_stamp("checkpoint", stored, path)
     if settings:
-        require_same(json.loads(stored["settings"]), settings, f"{path.parent} holds a run")
+        begun_with = json.loads(stored["settings"])
+        begun_with.pop("training revision", None)  # release 0.1.0 had this in place of `code`
+        require_same(begun_with, settings, f"{path.parent} holds a run")
     return stored

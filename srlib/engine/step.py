@@ -13,6 +13,7 @@ from srlib.engine.losses import NORMS, VGGFeatures, adversarial_terms, feature_t
 from srlib.engine.optimisers import Optimiser
 from srlib.engine.precision import mixed, training_precision
 from srlib.engine.recipes import Stage
+from srlib.errors import SrlibError
 from srlib.networks.base import is_built_in
 from srlib.networks.discriminator import Discriminator
 from srlib.networks.elastic import with_elastic_trunk
@@ -22,9 +23,8 @@ from srlib.networks.mfsr import MFSRNetwork
 
 
 def has_edge_branch(network: nn.Module) -> bool:
-    """Whether Eq. 7 applies. A subclass with a `forward` of its own is trained through that, without it."""
-    own_forward = type(network).forward is not MFSRNetwork.forward
-    return isinstance(network, MFSRNetwork) and not own_forward and network.config.edge == "parallel"
+    """Whether Eq. 7 applies."""
+    return isinstance(network, MFSRNetwork) and network.config.edge == "parallel"
 
 
 class Trainee(nn.Module):
@@ -42,8 +42,15 @@ class Trainee(nn.Module):
     def forward(self, lr: Tensor, with_edge_image: bool) -> tuple[Tensor, Tensor | None]:
         if not (with_edge_image and hasattr(self, "edge_head")):
             return require_scale(lr, self.network(lr)), None
-        sr, edges = self.network.reconstruct_with_edges(self.network.encode(lr))
-        return sr, self.edge_head(edges) + (bicubic_skip(lr) if self.network.config.skip else 0)
+        edges: list[Tensor] = []  # through a hook, so that a subclass is trained by its own `forward`
+        with self.network.edge_upsample.register_forward_hook(lambda _, __, features: edges.append(features)):
+            sr = require_scale(lr, self.network(lr))
+        if len(edges) != 1 or edges[0][:, 0].shape != sr[:, 0].shape:
+            raise SrlibError(
+                f"{type(self.network).__name__} cannot have the edge loss, which needs `edge_upsample` to run once "
+                "and at the output's size: train it with recipe.with_loss(edge=0)"
+            )
+        return sr, self.edge_head(edges[0]) + (bicubic_skip(lr) if self.network.config.skip else 0)
 
 
 class TrainingStep:
@@ -60,7 +67,7 @@ class TrainingStep:
         self.generator: Any = with_fast_layers(trainee) if tuned and is_built_in(trainee.network) else trainee
         if stage.elastic:
             self.generator = view_with(self.generator, {"network": with_elastic_trunk(self.generator.network)})
-        self.average = copy_of(trainee).eval()
+        self.average = copy_of(trainee)
         self.optimiser = Optimiser(trainee, stage.rate, stage.peak_muon_rate)
         self.scaler = GradScaler(device.type, enabled=self.precision == torch.float16)
         self.stateful: dict[str, Any] = {"trainee": trainee, "average": self.average, "optimiser": self.optimiser}

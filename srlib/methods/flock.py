@@ -12,8 +12,6 @@ from srlib.methods.functions import FOR_TUNING, random_shift, shifted
 from srlib.methods.space import Bounds, Space
 from srlib.methods.swarm import particle_swarm
 
-# Raise this with any change that alters where a search goes: it is part of every calculation's key.
-SEARCH_REVISION = 1
 LEAST_SENTINEL_SHARE = 0.05  # p of Eq. 13
 TUNED_RANGES = Space([(0.5, 1.0), (0.1, 0.5), (0.05, 0.4)])  # of the three `Settings`
 PARTICLES, PSO_ROUNDS, LONGEST_TUNING = 6, 5, 30

@@ -1,5 +1,6 @@
 """What a study checks before its long work starts."""
 
+import sys
 from collections import deque
 
 from srlib.data.pairs import fragment_pairs, read_pairs
@@ -23,8 +24,14 @@ def check_roles(jobs: list[Job], profile: Profile) -> None:
 
 
 def check_inputs(jobs: list[Job], store: LocalStore) -> None:
-    """Every file that these jobs will read is there and usable, and their results can be written."""
+    """Every file that these jobs will read is there and usable, and their results can be written.
+
+    Also says why any of them is done again.
+    """
     require_writable(store.folder)
+    store.code.require_as_on_disk()
+    for reason in store.reasons(jobs):
+        print(reason, file=sys.stderr)
     trainings = [job for job in jobs if isinstance(job, Training)]
     for backbone in {job.stage.loss.backbone for job in trainings if job.stage.loss.perceptual}:
         pretrained_file(backbone)

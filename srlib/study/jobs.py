@@ -14,10 +14,8 @@ from srlib.data.pairs import Pair
 from srlib.data.routing import Router, TextureClass
 from srlib.data.sets import ImageSet
 from srlib.devices import default_device, describe
-from srlib.engine.metrics import SCORING_REVISION
 from srlib.engine.recipes import Stage
-from srlib.engine.trainer import TRAINING_REVISION
-from srlib.methods.flock import SEARCH_REVISION
+from srlib.reach import Reach
 from srlib.storage import digest, settings_of
 
 Probe = Callable[[nn.Module, Pair], Any]
@@ -27,10 +25,15 @@ class Snapshot:
     """A notebook's function or class as it is now. Its globals may change between its key and its run."""
 
     def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
-        self.pickled = cloudpickle.dumps(partial(function, *arguments))
+        self.pickled = cloudpickle.dumps(call := partial(function, *arguments))
+        reach = Reach(call)
+        self.digest, self.files = reach.digest, reach.files
+
+    def load(self) -> Callable[..., Any]:
+        return cloudpickle.loads(self.pickled)
 
     def __call__(self, *arguments: Any) -> Any:
-        return cloudpickle.loads(self.pickled)(*arguments)
+        return self.load()(*arguments)
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +82,7 @@ class Job:
 
     The first half needs no image at hand, which is how published records are found without the data sets.
     A job that runs `alone` is a timing, and the hardware is part of its data.
+    A spec's "revision" is always 1, and only keeps the published keys. A record itself notes the code that made it.
     """
 
     alone: bool = False
@@ -152,7 +156,7 @@ class Training(NetworkJob):
             "watched": _describe_set(self.watched),
             "into": self.into and self.into.spec,
         } | ({"only": self.only.spec} if self.only else {})
-        return super().spec | own | {"training revision": TRAINING_REVISION}
+        return super().spec | own | {"training revision": 1}
 
     @property
     def origin(self) -> Untrained:
@@ -173,7 +177,7 @@ class Measurement(NetworkJob):
 
     @property
     def spec(self) -> dict[str, Any]:
-        return super().spec | {"probe": self.probe_description, "scoring revision": SCORING_REVISION}
+        return super().spec | {"probe": self.probe_description, "scoring revision": 1}
 
 
 @dataclass(frozen=True, eq=False)
@@ -186,7 +190,7 @@ class Calculation(Job):
 
     @property
     def spec(self) -> dict[str, Any]:
-        return {"function": self.description, "search revision": SEARCH_REVISION}
+        return {"function": self.description, "search revision": 1}
 
 
 def with_lineages(jobs: Iterable[Job]) -> list[Job]:

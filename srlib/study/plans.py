@@ -121,7 +121,7 @@ class Plan:
     def measure(
         self, arms: Arms, probe: Probe, on: Sets, seeds: int | None = None, *, alone: bool = False
     ) -> Experiment:
-        """Plan `probe(network, pair)` on each image. Editing the function, or a value that it uses, runs it anew."""
+        """Plan `probe(network, pair)` on each image. Editing the function, or anything that it uses, runs it anew."""
         sets = [ImageSet.of(images) for images in ([on] if isinstance(on, ImageSet | str | os.PathLike) else on)]
         self._check_sets(sets, probe)
         description = describe_probe(probe)
@@ -205,7 +205,8 @@ class Plan:
         else:
             network = build(arm.network, 0)
             description, has_edge_loss = describe_network(network), has_edge_branch(network)
-            origins = [Untrained(Snapshot(arm.network), description, seed) for seed in range(seeds)]
+            snapshot = Snapshot(arm.network)
+            origins = [Untrained(snapshot, description, seed) for seed in range(seeds)]
         recipe = arm.recipe or self.profile.recipe
         recipe = recipe if has_edge_loss else recipe.with_loss(edge=0.0)  # or one run would have two keys
         train, select = self.profile.train, self.profile.select

@@ -3,11 +3,10 @@
 import ast
 import base64
 import dis
-import hashlib
 import inspect
-import pickle
 import textwrap
 from dataclasses import asdict, dataclass, fields, is_dataclass
+from multiprocessing.context import BaseContext
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -21,6 +20,7 @@ from srlib.data.texture import vsp
 from srlib.engine.metrics import Scorer
 from srlib.engine.upscaling import upscale
 from srlib.errors import SrlibError
+from srlib.reach import Reach, owner_of
 from srlib.storage import digest
 
 
@@ -72,11 +72,13 @@ def describe_probe(probe: Any) -> dict[str, Any]:
 
 
 def describe_function(function: Any, *arguments: Any) -> dict[str, Any]:
-    if not isinstance(function, FunctionType):
-        raise SrlibError(f"a study takes a plain function here, not {function!r}")
+    """For a job's key. It leaves out the code of srlib's helpers, so that published records outlive edits to those."""
+    if not callable(function):
+        raise SrlibError(f"a study takes a function here, not {function!r}")
+    home = function.__module__ if isinstance(function, FunctionType) else ""
     return {
-        "name": function.__name__,
-        "fingerprint": digest(_meaning([function, arguments], function.__module__, set())),
+        "name": getattr(function, "__name__", type(function).__name__),
+        "fingerprint": digest(_meaning([function, arguments], home, set())),
     }
 
 
@@ -98,7 +100,7 @@ def _meaning(value: Any, home: str, seen: set[FunctionType]) -> Any:
         return [_syntax(tree), _meaning([values, value.__defaults__, value.__kwdefaults__], home, seen)]
     if isinstance(value, type) and value.__module__ == home:
         return _meaning({n: v for n, v in vars(value).items() if n[:2] != "__" or inspect.isfunction(v)}, home, seen)
-    if isinstance(value, ModuleType | type) or inspect.isroutine(value):
+    if isinstance(value, ModuleType | type) or (inspect.isroutine(value) and _has_a_telling_name(value, seen)):
         return value.__name__
     if is_dataclass(value) and not isinstance(value, type):
         value = {"class": type(value).__name__} | {field.name: getattr(value, field.name) for field in fields(value)}
@@ -112,7 +114,15 @@ def _meaning(value: Any, home: str, seen: set[FunctionType]) -> Any:
         return [_meaning(item, home, seen) for item in value]
     if value is None or isinstance(value, str | int | float):
         return value
-    return hashlib.sha256(pickle.dumps(value)).hexdigest()
+    return Reach(value, into_srlib=False).digest
+
+
+def _has_a_telling_name(routine: Any, seen: set[FunctionType]) -> bool:
+    """Two closures, two objects' methods, or functions of two of the user's files can share a name."""
+    if isinstance(routine, FunctionType):
+        return routine in seen or (owner_of(routine) != "user" and not routine.__closure__)
+    bound_to = getattr(routine, "__self__", None)
+    return bound_to is None or isinstance(bound_to, ModuleType | BaseContext)  # `multiprocessing.get_context`
 
 
 def _global_names(code: CodeType) -> set[str]:

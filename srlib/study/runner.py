@@ -60,6 +60,8 @@ def _announce(studies: dict[Path, Study], list_runs: bool) -> None:
         work = f"{len(trainings):3} trainings, {len(jobs) - len(trainings):3} other jobs"
         work += f", then about {len(later)} jobs in later rounds" * bool(later)
         print(f"{path.stem:28}{work}, about {in_words(seconds)}", flush=True)
+        for reason in store.reasons(jobs) if list_runs else ():
+            print(f"    {reason}")
         for job in trainings if list_runs else ():
             network = ", ".join(f"{name}={value}" for name, value in job.origin.description.items() if value)
             network = network.removeprefix("class=") + ", edge loss" * bool(job.stage.loss.edge)

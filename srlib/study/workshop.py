@@ -25,6 +25,7 @@ from srlib.storage import Damaged
 from srlib.study.jobs import Assembled, Job, Measurement, Training, Untrained
 from srlib.study.records import Record, read_record, write_record
 
+BEGUN = "begun.json"  # the code that an unfinished job began with
 ROWS_SECONDS = 2.0
 
 
@@ -49,12 +50,12 @@ class Workshop:
 
     def do_afresh(self, job: Job) -> Record:
         """For a timing, whose earlier part may have been disturbed."""
-        self.tidy(job)
+        (self.folder_of(job) / "rows.json").unlink(missing_ok=True)
         return self.do(job)
 
     def tidy(self, job: Job) -> None:
         """Once the record is written, only the weights are worth keeping."""
-        for name in ("checkpoint", "steps", "rows.json"):
+        for name in ("checkpoint", "steps", "rows.json", BEGUN):
             (self.folder_of(job) / name).unlink(missing_ok=True)
         with suppress(OSError):
             self.folder_of(job).rmdir()
@@ -73,13 +74,14 @@ class Workshop:
     def network(self, subject: Untrained | Training | Assembled) -> nn.Module:
         if isinstance(subject, Assembled):
             return MMSR(map(self.network, subject.parts), subject.router).eval()
-        return self._trainee(subject).network.to(default_device()).eval()
+        return self._trainee(subject).to(default_device()).eval().network
 
     def _trainee(self, subject: Untrained | Training | Assembled) -> Trainee:
         trainee = Trainee(build(subject.origin.build, subject.origin.seed), subject.origin.seed)
         if isinstance(subject, Training):
             for file, part in self._weight_files(subject, trainee).items():
-                load_model(file, into=part)
+                if part is trainee.network or subject.stage.loss.edge or file.exists():  # or the head is unused
+                    load_model(file, into=part)
         return trainee
 
     def _weight_files(self, job: Training, trainee: Trainee) -> dict[Path, Any]:

@@ -1,0 +1,120 @@
+"""The pieces of code that each job's result rests on."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import psutil
+import torch
+from torch import Tensor, nn
+
+from srlib.data.pairs import read_pairs
+from srlib.data.resize import SCALE
+from srlib.engine import samples
+from srlib.engine.metrics import METRICS
+from srlib.engine.staleness import Code
+from srlib.engine.workers import LocalExecutor
+from srlib.errors import SrlibError, some_of
+from srlib.reach import Reach
+from srlib.storage import CHECKOUT, digest
+from srlib.study.jobs import Assembled, Calculation, Job, Measurement, Snapshot, Training, Untrained
+from srlib.study.probes import Output, Scores, decode_picture, describe_probe
+
+
+class JobCode:
+    """Call it with a job. It reads each piece once, until it is told to `forget`."""
+
+    def __init__(self) -> None:
+        self.forget()
+
+    def forget(self) -> None:
+        self._pieces: dict[tuple[str, str], Code] = {}
+        self._snapshots: dict[str, Snapshot] = {}
+
+    def __call__(self, job: Job) -> list[Code]:
+        return [self._pieces.setdefault((one.label, repr(one.source)), one) for one in self._of(job)]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return JobCode, ()  # a worker reads the code that it has loaded itself
+
+    def require_as_on_disk(self) -> None:
+        """A kernel keeps the code that it has imported, and would find the old results in order after an edit."""
+        sources, snapshots = [one.source for one in self._pieces.values()], list(self._snapshots.values())
+        files = {*CHECKOUT.glob("srlib/**/*.py"), *(Path(file) for one in snapshots for file in one.files)}
+        started = psutil.Process().create_time()
+        edited = sorted(file.name for file in files if _is_module(file) and file.stat().st_mtime > started)
+        if not (edited and sources):
+            return
+        with LocalExecutor(1) as new_process:
+            on_disk = new_process.submit(_digests, sources, snapshots).result()
+        if on_disk != [*(one.digest for one in self._pieces.values()), *self._snapshots]:
+            raise SrlibError(
+                f"the code in {some_of(edited)} has changed since it was imported: restart the kernel, and run again"
+            )
+
+    def _of(self, job: Job | Untrained | Assembled) -> list[Code]:
+        if isinstance(job, Untrained) and isinstance(job.build, Snapshot):
+            source = samples.own_network_sample, self._digest_of(job.build)
+            label = f"network {digest(job.description)}"
+            return [Code("network", label, source, partial(samples.own_network_sample, job.build))]
+        if isinstance(job, Untrained):
+            return [samples.network_code(job.build)]
+        if isinstance(job, Assembled):
+            return [*(piece for part in job.parts for piece in self._of(part)), samples.routing_code()]
+        if isinstance(job, Training):
+            inherited = [*self._of(job.into), samples.inheritance_code()] if job.into else []
+            return [*self._of(job.subject), *inherited, *samples.stage_code(job.stage, job.only)]
+        if isinstance(job, Measurement) and isinstance(job.probe, Snapshot):
+            return [*self._of(job.subject), _reading_code(), Code("probe", "probe", self._digest_of(job.probe))]
+        if isinstance(job, Measurement):
+            return [*self._of(job.subject), _reading_code(), _built_in_probe_code(job.probe)]
+        assert isinstance(job, Calculation)
+        return [Code("calculation", "calculation", self._digest_of(job.function))]
+
+    def _digest_of(self, snapshot: Snapshot) -> str:
+        self._snapshots[snapshot.digest] = snapshot
+        return snapshot.digest
+
+
+def _is_module(file: Path) -> bool:
+    """A notebook's cells have file names too, and a debugger may write them out."""
+    return file.suffix == ".py" and file.stem.isidentifier() and file.is_file()
+
+
+def _digests(sources: list[object], snapshots: list[Snapshot]) -> list[str]:
+    return [Reach(source).digest for source in (*sources, *(snapshot.load() for snapshot in snapshots))]
+
+
+def _reading_code() -> Code:
+    return samples.code_of("reading of images", [], _reading_sample)
+
+
+def _reading_sample() -> list[float]:
+    with samples.sample_images(48) as images:
+        [pair] = read_pairs(images)
+    return [number for pixels in (pair.lr, pair.hr) for number in samples.summary([torch.tensor(pixels)])]
+
+
+def _built_in_probe_code(probe: Any) -> Code:
+    if isinstance(probe, Scores):
+        return samples.code_of("scoring", describe_probe(probe), _scores_sample, probe)
+    return samples.code_of("picture", [probe.of_reference], _output_sample, Output(16, None, probe.of_reference))
+
+
+def _scores_sample(probe: Scores) -> list[float]:
+    with samples.sample_images(max(32, *(METRICS[name].least_side for name in probe.metrics))) as images:
+        return list(probe(_Coarse(), *read_pairs(images)).values())
+
+
+def _output_sample(probe: Output) -> list[float]:
+    with samples.sample_images(48) as images:
+        return samples.summary([torch.tensor(decode_picture(probe(_Coarse(), *read_pairs(images))["png"]))])
+
+
+class _Coarse(nn.Module):
+    """A network that gives the same bits on any machine, and overshoots, as real ones do."""
+
+    def forward(self, lr: Tensor) -> Tensor:
+        sr = lr.repeat_interleave(SCALE, 2).repeat_interleave(SCALE, 3)
+        grain = torch.from_numpy(samples.sample_picture(max(sr.shape[2:])) % 23).permute(2, 0, 1)
+        return 1.3 * sr - 0.1 + grain[:, : sr.shape[2], : sr.shape[3]] / 256
