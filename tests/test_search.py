@@ -10,6 +10,7 @@ from numpy import array
 
 import srlib
 from srlib import Dimension
+from srlib.engine import optimisers
 from srlib.methods import sparrows
 from srlib.methods.flock import Flock, Parts
 from srlib.methods.functions import FOR_TESTING, FOR_TUNING
@@ -154,3 +155,30 @@ def test_the_surface_predicts_a_smooth_function_and_admits_that_noise_is_noise()
     surface, unseen = Surface(BOX, points, [np.inf, *bowl(points[1:])]), rng.uniform(-0.8, 0.8, (50, 3))
     assert np.abs(surface(unseen) - bowl(unseen)).max() < 0.1 and surface.held_out_error() < 0.1
     assert Surface(BOX, points, rng.normal(size=60)).held_out_error() > 0.8
+
+
+def test_a_journal_notices_another_objective(tmp_path):
+    def with_penalty_above(limit):  # it agrees with the others nearly everywhere
+        return lambda x: bowl(x) + (x[0] > limit)
+
+    options = {"population": 5, "iterations": 2, "parts": UNTUNED, "journal": tmp_path / "search.json"}
+    first = srlib.mfs(with_penalty_above(1e9), BOX, **options)
+    stored = options["journal"].read_bytes()
+    for other in (with_penalty_above(2e9), lambda x: -bowl(x)):
+        with pytest.raises(srlib.SrlibError, match="journal of another objective"):
+            srlib.mfs(other, BOX, **options)
+    assert options["journal"].read_bytes() == stored
+    assert srlib.mfs(with_penalty_above(1e9), BOX, **options).fun == first.fun
+
+
+def test_a_journal_outlives_an_edit_to_srlib_unless_the_objective_shows_it(tmp_path, monkeypatch):
+    def search():
+        journal = tmp_path / "search.json"
+        return srlib.mfs(lambda x: bowl(x) + optimisers.ADAM_BETAS[0], BOX, 5, 2, parts=UNTUNED, journal=journal).fun
+
+    first = search()
+    monkeypatch.setattr(optimisers, "ADAM_BETAS", (0.9, 0.5))
+    assert search() == first
+    monkeypatch.setattr(optimisers, "ADAM_BETAS", (0.5, 0.5))
+    with pytest.raises(srlib.SrlibError, match="journal of another objective"):
+        search()
