@@ -19,8 +19,6 @@ from srlib.engine.backbones import lpips_heads, pretrained_convs, pretrained_fil
 from srlib.engine.filtering import DirectFiltering
 from srlib.errors import SrlibError, require_choice
 
-# Raise this with any change that alters a score: it is part of every scoring's key.
-SCORING_REVISION = 1
 ON_LUMA = {"test_y_channel": True, "color_space": "ycbcr", "crop_border": 4}
 KEPT_FEATURE_BYTES = 2**30
 
