@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from conftest import is_a_sample
 from PIL import Image, PngImagePlugin
 
 import srlib
@@ -44,6 +45,8 @@ def before_call(number, action, owner, name, monkeypatch):
     calls, function = [], getattr(owner, name)
 
     def counting(*arguments, **options):
+        if is_a_sample():
+            return function(*arguments, **options)
         calls.append(1)
         if len(calls) == number:
             action()
