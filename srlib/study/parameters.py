@@ -9,6 +9,7 @@ from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
+from srlib.data.sets import EMBEDDED, PUBLISHED, ImageSet
 from srlib.errors import SrlibError
 from srlib.methods.mmsr import X_Y
 
@@ -66,11 +67,23 @@ def _is_model(value: object) -> bool:
     return bool(found and int(found[1]) >= 1 and 1 <= int(found[2]) <= 8)
 
 
+def _is_set(source: str) -> bool:
+    return source in PUBLISHED or source in EMBEDDED or Path(source).is_dir()
+
+
 def _exists(value: object) -> bool:
     return isinstance(value, str | os.PathLike) and Path(value).expanduser().exists()
 
 
 MODEL = Kind("a name like '4-6': one block or more, and 1 to 8 convs", _is_model)
+_SET = Kind(
+    "a set's name or a folder that exists",
+    lambda value: isinstance(value, str | os.PathLike | ImageSet) and _is_set(ImageSet.of(value).source),
+)
+SETS = Kind(
+    f"{_SET.words}, or a list of those",
+    lambda value: (isinstance(value, str) and _SET.admits(value)) or list_of(_SET, 1).admits(value),
+)
 NAMED_PATHS = Kind(
     "a dict from names to files or folders that exist",
     lambda value: isinstance(value, dict) and all(isinstance(k, str) and _exists(v) for k, v in value.items()),
