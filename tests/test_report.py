@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 from srlib.study import plots, report
+from srlib.study.controls import Control
 from srlib.study.notebook import Study
 from srlib.study.verdicts import Part
 
@@ -43,7 +44,8 @@ def out(tmp_path, monkeypatch):
     study = Study(NOTEBOOK, "cpu", compute=True)
     study.table("table_2", pd.DataFrame({"arm": [NAME], "PSNR": [12.345]}), NAME)
     study.figure("curves", plots.panels(1)[0])
-    study.verdicts({"A4": [Part(NAME, [1.0, 1.1, 1.2], paper=0.569)]}, "")
+    control = Control.of(Part(NAME, [2.0, 2.1, 2.2]))
+    study.verdicts({"A4": [Part(NAME, [1.0, 1.1, 1.2], paper=0.569)]}, "", controls={"C1": control})
     (executed := study.out / "notebooks" / f"{NOTEBOOK}.ipynb").parent.mkdir()
     nbformat.write(nbformat.v4.new_notebook(cells=[cell]), executed)
     report.write_page(executed)
@@ -52,7 +54,7 @@ def out(tmp_path, monkeypatch):
 
 def test_names_stay_text(out):
     index, notebook = Page(report.write_report("cpu")), Page(out / "notebooks" / f"{NOTEBOOK}.html")
-    assert index.text.count(NAME) == 4 and notebook.text.count(NAME) == 3
+    assert index.text.count(NAME) == 6 and notebook.text.count(NAME) == 4
     assert not index.all("onerror") and not notebook.all("onerror")
 
 

@@ -7,7 +7,7 @@ from scipy import stats
 
 from srlib.study import tables
 from srlib.study.ledger import entry_for
-from srlib.study.profiles import CPU, QUICK
+from srlib.study.profiles import CPU, FULL, QUICK
 from srlib.study.verdicts import Part, conclude, estimate, gain, judge, rank_correlation
 
 
@@ -73,7 +73,33 @@ def test_the_detectable_effect_is_found_about_four_times_in_five():
     ],
 )
 def test_direction_and_size_are_judged_apart(part, direction, size):
-    assert judge("X", [part], CPU)[["direction", "size"]].iloc[0].tolist() == [direction, size]
+    assert judge("X", [part], FULL)[["direction", "size"]].iloc[0].tolist() == [direction, size]
+
+
+@pytest.mark.parametrize(
+    ("part", "profile", "remark"),
+    [
+        (Part("", [0.10, 0.11, 0.12], paper=0.1), CPU, ""),
+        (Part("", [0.10, 0.11, 0.12], paper=0.5), CPU, "smaller than claimed"),
+        (Part("", [-0.10, -0.11, -0.12], -1, paper=-0.01), CPU, "larger than claimed"),
+        (Part("", [0.10, 0.11, 0.12], paper=0.5, needs=("control C1",)), CPU, ""),
+        (Part("", [0.10, 0.11, 0.12], paper=0.5), replace(FULL, width=32), "smaller than claimed"),
+        (Part("a time", [17.5, 17.6, 17.7], paper=14.7, is_quality=False), FULL, "larger than claimed"),
+    ],
+)
+def test_away_from_the_papers_scale_or_hardware_a_size_gets_only_a_remark(part, profile, remark):
+    assert conclude([part], profile)["size"] == remark
+
+
+def test_our_thresholds_never_stand_as_the_papers():
+    parts = [Part("", [2.0, 2.1], -1, null=5), Part("", [1, 2], our_threshold="0.8 of it"), Part("", [1, 2])]
+    rows = entry_for("", {"M9": parts, "ours": parts[2:]}, CPU)["parts"]
+    assert [(row["paper"], row["our_threshold"]) for row in rows if row["part"] == ""] == [
+        ("", "below 5"),
+        ("", "0.8 of it"),
+        ("above 0", ""),
+        ("", "above 0"),
+    ]
 
 
 def test_a_claim_needs_all_its_parts_and_their_metrics():
@@ -131,7 +157,7 @@ def test_a_claims_row_shows_its_weakest_part_and_prefers_one_that_the_paper_size
 
 def test_a_claims_row_shows_the_part_that_contradicts_its_size_and_never_an_untestable_one():
     wide, narrow = Part("wide", [-0.06, -0.01, 0.05], paper=0.069), Part("narrow", [0.001, 0, 0.002], paper=0.1)
-    assert [conclude([wide, narrow], CPU)[name] for name in ("measure", "size")] == ["narrow", "contradicted"]
+    assert [conclude([wide, narrow], FULL)[name] for name in ("measure", "size")] == ["narrow", "contradicted"]
     assert conclude([Part("one run minus itself", [0, 0, 0], needs=("stage 2",)), wide], CPU)["measure"] == "wide"
 
 
@@ -139,7 +165,7 @@ def test_a_claim_says_so_when_a_part_goes_the_other_way_too_weakly_to_decide_it(
     against, unsure = [-1.0, -1.3, -1.8], [1, -1, 0]
     assert 0.05 / 3 < stats.ttest_1samp(against, 0).pvalue < 0.05
     row = conclude([Part("", against), Part("", unsure), Part("", unsure)], CPU)
-    assert row["verdict"] == "inconclusive" and "the other way in 1 of 3 parts" in row["note"]
+    assert row["verdict"] == "inconclusive" and "evidence against in 1 of 3 parts" in row["note"]
 
 
 def test_a_verdict_near_the_line_does_not_survive_sharing_the_5_percent_among_26():

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from math import nan
 
 import pandas as pd
 from numpy.typing import ArrayLike
@@ -67,7 +68,9 @@ def plan_control(plan: Plan, name: str) -> Callable[[], Control]:
         "C7": (plan.srgan("16-8", 2), plan.srgan("16-8", 1)),
     }
     require_choice("shared control", name, contests)
-    test = plan.profile.ablation_test
+    metric, test = "psnr" if name in ("C1", "C3") else "lpips", plan.profile.ablation_test
+    if metric not in plan.profile.metrics:
+        return lambda: Control(CONTROLS[name], Estimate(nan))
     seeds = None if plan.profile.judges_quality else 1  # more could not make it pass
     experiment = plan.score(dict(zip(("winner", "loser"), contests[name], strict=True)), test, seeds)
 
@@ -77,7 +80,7 @@ def plan_control(plan: Plan, name: str) -> Callable[[], Control]:
             return stage_2_control(scores, "winner", "loser", "BSD100" if test.name == "BSD100" else None)
         if name == "C7":
             return replace(stage_2_control(scores, "winner", "loser", None), words=CONTROLS[name])
-        return Control.of(gain(scores, "lpips" if name == "C6" else "psnr", "winner", "loser", name=CONTROLS[name]))
+        return Control.of(gain(scores, metric, "winner", "loser", name=CONTROLS[name]))
 
     return measure
 

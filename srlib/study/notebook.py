@@ -294,7 +294,8 @@ def _choose_profile(
 ) -> Profile:
     if not isinstance(profile, Profile):
         published = [] if compute else complete_profiles(notebook)
-        profile = profile or os.environ.get("SRLIB_PROFILE") or (published or ["quick"])[-1]
+        if profile is None:
+            profile = os.environ.get("SRLIB_PROFILE") or (published or ["quick"])[-1]
         require_choice("profile", profile, list(PROFILES))
         profile = PROFILES[profile]
     if seeds is not None:

@@ -28,13 +28,15 @@ def write_report(profile: str) -> Path:
     """One file, which needs no network. Its links go to the executed notebooks' pages."""
     out = out_folder(profile)
     published_profile = (complete_profiles(OVERVIEW) or [profile])[-1]
-    claims = {"yours": Ledger(out).claims(), "published": Ledger(results_folder(published_profile)).claims()}
+    ledgers = {"yours": Ledger(out), "published": Ledger(results_folder(published_profile))}
+    claims = {side: ledger.claims() for side, ledger in ledgers.items()}
     page = _TEMPLATES.get_template("report.html").render(
         profile=profile,
         published_profile=published_profile,
         caveat=CAVEAT,
         tallies={side: tally(table) for side, table in claims.items()},
         claims=zip(*(table.to_dict("records") for table in claims.values()), strict=True),
+        controls={side: ledger.controls().to_dict("records") for side, ledger in ledgers.items()},
         notebooks=[_section(path, out / "notebooks") for path in sorted(CHECKOUT.glob("notebooks/*.ipynb"))],
         interval_in_words=interval_in_words,
         remarks=remarks,

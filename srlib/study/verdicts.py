@@ -183,7 +183,8 @@ def conclude(parts: Sequence[Part], profile: Profile, alpha: float = ALPHA) -> d
         part, row = parts[number], rows[number]
         margin = part.sign * (row["ours"] - part.null) / (row["high"] - row["ours"] + 1e-12)
         differs = (row[aspect] != whole[aspect] for aspect in decided)
-        return np.isnan(row["ours"]), *differs, part.paper is None, len(part.needs), np.nan_to_num(margin)
+        is_like_whole = row["direction"] == whole["direction"]
+        return np.isnan(row["ours"]), *differs, part.paper is None, not is_like_whole, np.nan_to_num(margin)
 
     deciding, counts = rows[min(range(len(parts)), key=rank)], Counter(row["direction"] for row in rows)
     return {name: deciding[name] for name in ("paper", "our_threshold", *NUMBERS)} | {
