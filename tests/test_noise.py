@@ -7,7 +7,7 @@ from scipy import stats
 
 from srlib.study.noise import jackknife
 from srlib.study.profiles import CPU
-from srlib.study.verdicts import contrast, estimate, gain, judge
+from srlib.study.verdicts import Part, contrast, estimate, gain, judge
 
 SEEDS = 3
 A_LESS_B = {"0": 1, "1": -1}
@@ -127,6 +127,12 @@ def test_a_large_effect_is_found_however_many_parts_its_claim_has(parts, is_true
             claim.append(contrast("", tables_of(values), A_LESS_B))
         verdicts.append(judge("X", claim, CPU)["direction"].iloc[-1])
     assert set(verdicts) == {"supported" if is_true else "contradicted"}
+
+
+def test_parts_that_all_go_the_other_way_decide_a_claim_even_with_nothing_to_pool():
+    against = Part("", [-1.0, -1.3, -1.8])
+    assert 0.05 / 30 < stats.ttest_1samp(against.per_seed, 0).pvalue < 0.05
+    assert judge("X", [against] * 30, CPU)["direction"].iloc[-1] == "contradicted"
 
 
 def test_a_correlation_over_fragments_covers_the_choice_of_their_images():

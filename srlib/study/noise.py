@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from scipy import stats
 
 Tables = Mapping[str, np.ndarray]  # each arm's values, seeds by images
-OUTLIER = 0.05  # the level at which a comparison counts as noisier than the other arms
+OUTLIER = 0.01  # the level at which a comparison counts as noisier than the other arms
 
 
 @dataclass(frozen=True)
@@ -106,15 +106,14 @@ def _pooled(tables: Tables, weights: Mapping[str, float], own: Noise) -> Noise:
     # The luck that a seed's arms share cancels only in a difference of trained arms, not in one with bicubic.
     if len(noisy) < 3 or not np.isclose(sum(shares.values()), 0) or not any(shares.values()):
         return own
-    seeds = own.seed_freedom + 1
-    variance = _interaction(np.array(noisy)) * sum(share**2 for share in shares.values()) / seeds
-    freedom = (len(noisy) - 1) * own.seed_freedom
+    spread = sum(share**2 for share in shares.values()) / (own.seed_freedom + 1)
     # A GAN varies more than a pixel-trained network. Quiet arms must not vouch for a comparison of loud ones.
-    rest_freedom = freedom - own.seed_freedom
-    rest = (variance * freedom - own.seeds * own.seed_freedom) / rest_freedom
-    if own.seeds > rest * stats.f.isf(OUTLIER, own.seed_freedom, rest_freedom):
-        return own
-    return Noise(variance, freedom)
+    others = [values for values, share in shares.items() if not share]
+    if len(others) >= 2:
+        expected = _interaction(np.array(others)) * spread
+        if own.seeds > expected * stats.f.isf(OUTLIER, own.seed_freedom, (len(others) - 1) * own.seed_freedom):
+            return own
+    return Noise(_interaction(np.array(noisy)) * spread, (len(noisy) - 1) * own.seed_freedom)
 
 
 def _interaction(table: np.ndarray) -> float:

@@ -204,19 +204,16 @@ def claimed_range(paper: float | str) -> tuple[float, float]:
 
 
 def _whole(parts: Sequence[Part], profile: Profile, alpha: float) -> dict[str, str]:
-    """A claim is supported if every part is. One part can contradict it, so for that the parts share `alpha`
-    (Bonferroni). Equal arms then get a decisive direction at most that often, however many parts there are.
+    """A claim is supported if every part is. One part can contradict it, so for that the parts share `alpha`.
+    Equal arms then get a decisive direction at most that often, however many parts there are.
     """
-    rows, strict = ([_row(part, profile, level) for part in parts] for level in (alpha, alpha / len(parts)))
+    rows = [_row(part, profile, alpha) for part in parts]
     needs = dict.fromkeys(need for part in parts for need in part.needs)
     shared = [need for need in needs if all(need in part.needs for part in parts)]
     groups = {"needs": shared, "a part needs": [need for need in needs if need not in shared]}
     notes = [f"{words} {', '.join(group)}" for words, group in groups.items() if group]
     notes += [row["note"] for row, part in zip(rows, parts, strict=True) if row["note"] and not part.needs]
-    whole = {
-        aspect: _combine([row[aspect] for row in rows], [row[aspect] for row in strict])
-        for aspect in ("direction", "size")
-    }
+    whole = {aspect: _combine(parts, aspect, profile, alpha) for aspect in ("direction", "size")}
     if whole["direction"] != CONTRADICTED and (against := sum(row["direction"] == CONTRADICTED for row in rows)):
         notes.append(f"evidence against in {against} of {len(parts)} parts, too weak to decide among so many")
     return whole | {"note": "; ".join(dict.fromkeys(notes))}
@@ -288,10 +285,16 @@ def _is_papers_scale(profile: Profile) -> bool:
     return all(getattr(profile, name) == getattr(FULL, name) for name in ("width", "depth_divisor", "recipe", "train"))
 
 
-def _combine(verdicts: list[str], strict_verdicts: list[str]) -> str:
-    given = set(verdicts) & set(VERDICTS)
-    if CONTRADICTED in strict_verdicts:
-        return CONTRADICTED
+def _combine(parts: Sequence[Part], aspect: str, profile: Profile, alpha: float) -> str:
+    """Simes's rule: of n parts, k contradict the whole if each does so at k / n of `alpha`."""
+    against = parts
+    while against:
+        level = alpha * len(against) / len(parts)
+        still = [part for part in against if _row(part, profile, level)[aspect] == CONTRADICTED]
+        if len(still) == len(against):
+            return CONTRADICTED
+        against = still
+    given = {_row(part, profile, alpha)[aspect] for part in parts} & set(VERDICTS)
     if NOT_TESTABLE in given:
         return NOT_TESTABLE
     return "" if not given else SUPPORTED if given == {SUPPORTED} else INCONCLUSIVE
