@@ -69,8 +69,8 @@ def test_quality_is_judged_only_if_every_control_passed(out):
         (verdict({}), "needs a positive control"),
         (verdict({"C1": found}, profile="quick"), "needs a larger profile"),
         (verdict({"C1": found}, Part("", CLEAR, controls=("C5",))), "needs control C5"),
-        (verdict({"C1": found, "C2": unmeasured}), "C2 was not measured"),
-        (verdict({"C1": missed}), "C1 failed (17 blocks beat 1 in PSNR)"),
+        (verdict({"C1": found, "C2": unmeasured}), "control C2 (not measured: "),
+        (verdict({"C1": missed}), "needs control C1 (failed: 17 blocks beat 1 in PSNR)"),
     ):
         assert (row["verdict"], row["strict"], row["ours"]) == ("not testable here", "not testable here", 1.1)
         assert why in row["note"]

@@ -43,6 +43,10 @@ def test_the_records_alone_give_the_published_verdicts_and_every_pixel_stage_lea
     assert all(curve[-1]["rgb_psnr"] > curve[0]["rgb_psnr"] for curve in curves)
     if study.entry:
         (again := Ledger(tmp_path)).enter(notebook.stem, study.entry)
+        names = [row["id"] for row in study.entry["controls"]]
+        ours, published = (ledger.controls().set_index("id").loc[names] for ledger in (again, study.ledger))
+        pd.testing.assert_frame_equal(ours.drop(columns="control"), published.drop(columns="control"), rtol=1e-3)
+        assert notebook.stem == "13_your_own_idea" or not study.changes  # which asks for three seeds in any profile
         for read in (Ledger.claims, Ledger.parts):
             ours, published = (rows[rows["notebook"] == notebook.stem] for rows in map(read, (again, study.ledger)))
             pd.testing.assert_frame_equal(ours.reset_index(drop=True), published.reset_index(drop=True), rtol=1e-3)
@@ -53,6 +57,7 @@ def test_claims_csv_is_those_verdicts_for_all_26_claims(profile, tmp_path):
     for path in results_folder(profile).glob("verdicts/*.json"):
         Ledger(tmp_path).enter(path.stem, read_json("verdicts", path))
     assert (tmp_path / "claims.csv").read_bytes() == (results_folder(profile) / "claims.csv").read_bytes()
+    assert (tmp_path / "controls.csv").read_bytes() == (results_folder(profile) / "controls.csv").read_bytes()
     claims = claims_csv(profile)
     assert claims.index.tolist() == [f"A{n}" for n in range(1, 16)] + [f"M{n}" for n in range(1, 12)]
     assert claims.columns[:8].tolist() == ["claim", "paper", "ours", "low", "high", "verdict", "scale", "notebook"]
@@ -75,7 +80,7 @@ def test_a_committed_notebook_shows_the_largest_published_profile(notebook):
 
 
 def test_the_readmes_findings_are_those_of_claims_csv():
-    claims = claims_csv("cpu")
+    claims = claims_csv("cpu").fillna({"paper": "", "size": ""})
     assert tables.tally(claims) in " ".join(README.split())
     rows = re.findall(r"^\| \[([AM]\d+)\].*?\|.*?\| (.*?) \| (.*?) \| (.*?) \|$", README.replace("−", "-"), re.M)
     assert len(rows) >= 8
@@ -83,9 +88,30 @@ def test_the_readmes_findings_are_those_of_claims_csv():
         claim, numbers = claims.loc[name], re.findall(r"-?\d+\.?\d*", ours)
         assert numbers and all(map(agrees, numbers, claim[["ours", "low", "high"]])), name
         assert re.findall(r"-?\d+\.?\d*", paper) == re.findall(r"-?\d+\.?\d*", claim["paper"].replace("−", "-")), name
-        direction, _, size = verdict.partition("; size ")
-        assert direction == claim["verdict"], name
-        assert (size or direction) == claim["size"] or pd.isna(claim["size"]), name
+        assert verdict.partition("; ")[::2] == (claim["verdict"], claim["size"]), name
+
+
+def test_the_readmes_controls_are_those_of_controls_csv():
+    controls = pd.read_csv(results_folder("cpu") / "controls.csv", index_col="id")
+    rows = re.findall(r"^\| (C\d+) \| (.*?) \| (.*?) \| (yes|no) \|$", README.replace("−", "-"), re.M)
+    assert {"C1", "C2"} <= {row[0] for row in rows}
+    for name, words, ours, found in rows:
+        control, numbers = controls.loc[name], re.findall(r"-?\d+\.?\d*", ours)
+        assert len(numbers) == 3 and all(map(agrees, numbers, control[["ours", "low", "high"]])), name
+        assert words.startswith(control["control"]) and (found == "yes") == control["passed"], name
+
+
+def test_the_cpu_runs_give_no_verdict_that_they_cannot_bear():
+    claims = claims_csv("cpu").fillna({"size": ""})
+    reasons = dict.fromkeys(["A3", "A4", "A5", "A6", "A8", "A9", "A11", "A12", "A13", "A14"], "C1 (failed")
+    reasons |= {"A7": "C9 (failed", "A15": "C8 (failed", "M1": "C7 (failed", "M2": "three GPUs", "M8": "equal times"}
+    reasons |= dict.fromkeys(["M10", "M11"], "a test that could fail")
+    for name, reason in reasons.items():
+        assert claims.loc[name, "verdict"] == "not testable here" and reason in claims.loc[name, "note"], name
+    assert set(claims["size"]) <= {"", "larger than claimed", "smaller than claimed"}
+    # An independent analysis of these records, pooling the seeds for A5 and covering the images for M4, gave these.
+    assert claims.loc["A5", ["low", "high"]].tolist() == pytest.approx([-0.031, 0.003], abs=0.002)
+    assert claims.loc["M4", ["low", "high"]].tolist() == pytest.approx([-0.117, 0.012], abs=0.01)
 
 
 def agrees(printed, value):

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from srlib.errors import SrlibError
-from srlib.storage import CHECKOUT
+from srlib.storage import CHECKOUT, read_json, write_json
 from srlib.study import publishing
 from srlib.study.cells import plan, replay
 from srlib.study.ledger import Ledger
@@ -112,6 +112,15 @@ def test_records_made_on_another_copy_of_the_images_are_refused(jobs_done, tmp_p
     jobs_done("06", lambda job: True)
     with pytest.raises(SrlibError, match="another copy of embedded-train"):
         publishing.publish([notebook("06")], "quick")
+
+
+def test_a_disturbed_timing_is_not_published(jobs_done, tmp_path):
+    jobs_done("10", lambda job: True)
+    [timing] = (job for job in plan(notebook("10"), "quick", {}, compute=False).planned if job.alone)
+    path = tmp_path / "out/quick/records" / f"{timing.key}.json"
+    write_json("record", path, read_json("record", path) | {"disturbed": True})
+    publishing.publish([notebook("10")], "quick")
+    assert Listing("quick", notebook("10").stem).awaited == {timing.spec_key}
 
 
 def test_publishing_nothing_is_an_error(jobs_done):

@@ -1,5 +1,6 @@
 """A profile's verdicts, gathered from its notebooks: `verdicts/<notebook>.json`, and the CSV files made from those."""
 
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -42,9 +43,7 @@ def entry_for(
     for name, own in claims.items():
         if name in CLAIMS and CLAIMS[name].notebook == notebook:
             row = conclude(own, profile) | {"strict": conclude(own, profile, ALPHA / len(CLAIMS))["verdict"]}
-            needs = {need for part in own for need in part.needs}
-            failures = [_failure(key, control) for key, control in controls.items() if need_of(key) in needs]
-            wholes[name] = _noted(row, *failures, changes)
+            wholes[name] = _noted(row | {"note": _naming(controls, row["note"])}, changes)
     parts: list[Row] = []
     for name, own in claims.items():
         rows = judge(name, own, profile).to_dict("records")
@@ -59,12 +58,17 @@ def entry_for(
     return _rounded({"claims": wholes, "parts": parts, "controls": outcomes})
 
 
-def _failure(name: str, control: Control) -> str:
-    return f"{name} {'was not measured' if np.isnan(control.found.high) else 'failed'} ({control.words})"
+def _naming(controls: Mapping[str, Control], note: str) -> str:
+    """The note, with the words and the outcome of each control that it asks for."""
+    for name, control in controls.items():
+        outcome = "not measured" if np.isnan(control.found.high) else "failed"
+        pieces = re.split(rf"{re.escape(need_of(name))}(?=[,;]|$)", note)
+        note = f"{need_of(name)} ({outcome}: {control.words})".join(pieces)
+    return note
 
 
-def _noted(row: Row, *notes: str) -> Row:
-    return row | {"note": "; ".join(filter(None, (row["note"], *notes)))}
+def _noted(row: Row, note: str) -> Row:
+    return row | {"note": "; ".join(filter(None, (row["note"], note)))}
 
 
 def _as_our_own(row: Row) -> Row:

@@ -57,7 +57,9 @@ def _add_records(planned: list[Job], store: LocalStore, results: Path) -> None:
 
 
 def _may_be_published(job: Job, store: LocalStore) -> bool:
-    """The benchmarks' images belong to their owners."""
+    """The benchmarks' images belong to their owners. A disturbed timing would stand in the way of a good one."""
+    if store.record(job).get("disturbed"):
+        return False
     is_embedded = not isinstance(job, Measurement) or job.images.source in EMBEDDED
     return is_embedded or "png" not in store.record(job).get("rows", {})
 
@@ -88,5 +90,7 @@ def _refresh_outputs(path: Path) -> None:
     notebook.metadata = {name: notebook.metadata[name] for name in ("kernelspec", "language_info")}
     for cell in notebook.cells:  # timings would change at every run
         cell.metadata = {"tags": cell.metadata["tags"]} if cell.metadata.get("tags") else {}
+        if cell.cell_type == "code":  # a busy machine shows progress bars
+            cell.outputs = [output for output in cell.outputs if "\r" not in output.get("text", "")]
     with replacing(path) as aside:
         nbformat.write(nbformat.from_dict(notebook), aside)
