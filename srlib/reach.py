@@ -25,6 +25,7 @@ from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleT
 from typing import Any, Literal
 
 import numpy as np
+from tqdm import tqdm
 
 from srlib.storage import CHECKOUT
 
@@ -63,12 +64,16 @@ class Reach:
             return ["dict", *value, *value.values()]
         if isinstance(value, set | frozenset):
             return ["set", *sorted(Reach(item).digest for item in value)]
+        if issubclass(value if isinstance(value, type) else type(value), tqdm):  # a kernel has another kind
+            return ["a progress bar"]
         if isinstance(value, ModuleType):
             return self._of_module(value)
         if isinstance(value, type):
             return self._of_class(value)
         if isinstance(value, FunctionType):
             return self._of_function(value)
+        if is_a_librarys_function(value):
+            return [value.__name__]
         if isinstance(value, MethodType):
             return [value.__func__, value.__self__]
         if isinstance(value, BuiltinMethodType):
@@ -128,6 +133,15 @@ def owner_of(value: Any) -> Owner:
         return _owner_of_file(value.__code__.co_filename)
     name = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None) or "builtins"
     return _owner_of_package(name.partition(".")[0])
+
+
+def is_a_librarys_function(value: Any) -> bool:
+    """Whether this is a method that a library offers as a function, like `random.random`. Its object's state drifts."""
+    if not (inspect.isroutine(value) and hasattr(value, "__self__")):
+        return False
+    kind = type(value.__self__)
+    homes = (sys.modules.get(name) for name in (kind.__module__, kind.__module__.partition(".")[0]))
+    return owner_of(kind) == "library" and any(getattr(home, value.__name__, None) is value for home in homes)
 
 
 def _owner_of_package(name: str) -> Owner:

@@ -92,6 +92,7 @@ def test_trained_weights_are_told_from_random_ones():
     assert not any(is_trained(build(make, seed), pairs) for make in (sequence, Residual, AMFSR) for seed in range(5))
 
 
+@pytest.mark.slow
 def test_trained_weights_are_tuned_gently_however_they_were_loaded(photos, tmp_path, monkeypatch):
     monkeypatch.setitem(RECIPES, "fast", TINY)
     shipped = srlib.load_model("amfsr-lite-psnr")

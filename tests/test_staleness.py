@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import random
 import shutil
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
@@ -24,10 +26,11 @@ from srlib.engine.trainer import TrainingStep
 from srlib.networks import MFSR, SRGAN, Bicubic, mfsr, modules, rrdb
 from srlib.reach import Reach
 from srlib.storage import CHECKOUT
-from srlib.study import job_code
+from srlib.study import cells, job_code
 from srlib.study.experiments import Arm
 from srlib.study.notebook import Study
 from srlib.study.profiles import SMOKE
+from srlib.study.records import read_record
 
 PROFILE = replace(SMOKE, seeds=1, metrics=("psnr",))
 TEST, AMFSR = replace(SMOKE.ablation_test, limit=1), MFSR(1, 4, "parallel", "parallel", skip=True)
@@ -235,6 +238,21 @@ def test_objects_partials_and_methods_are_probes_and_each_has_its_own_result():
         assert rows["value"].tolist() == [number]
 
 
+def test_running_a_job_here_leaves_the_notebooks_own_class_alive():
+    gain = 1
+
+    class Probe:
+        def __call__(self, network, pair):
+            return {"value": gain}
+
+    def plan(study):
+        return study.measure({"": Arm(Bicubic, 0)}, Probe(), TEST)
+
+    assert run(plan)[0]["value"].tolist() == [1]
+    gain = 2
+    assert run(plan)[0]["value"].tolist() == [2]
+
+
 def test_names_comments_and_layout_are_in_no_digest():
     def digest_of(source):
         exec(textwrap.dedent(source), names := {})
@@ -253,6 +271,13 @@ def test_names_comments_and_layout_are_in_no_digest():
             return twice + 1
     """
     assert plain == digest_of(reworded) != digest_of(reworded.replace("= 2", "= 3"))
+
+
+def test_a_librarys_own_state_is_in_no_digest():
+    draws = [random.random, random.choice, np.random.rand]
+    before = Reach(draws).digest
+    random.random(), np.random.rand()
+    assert Reach(draws).digest == before
 
 
 def test_using_srlib_changes_no_digest(photos, tmp_path):
@@ -310,3 +335,12 @@ def test_real_edits_to_srlibs_files_with_real_workers(tmp_path):
     after, said = session()
     assert after[0] == "3" and float(after[1]) < float(printed[1]) - 0.5 and "the network changed" in said
     assert session()[0] == ["0", after[1]]
+
+
+@pytest.mark.slow
+def test_a_kernel_and_a_dry_run_find_the_same_digest():
+    [notebook] = CHECKOUT.glob("notebooks/10_*.ipynb")
+    cells.execute(notebook, None, {"profile": "smoke", "compute": True})
+    study = cells.plan(notebook, "smoke", {})
+    timing = next(job for job in study.planned if job.alone)
+    assert read_record(study.store.record_file(timing))["code"]["calculation"]["digest"] == timing.function.digest

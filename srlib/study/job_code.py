@@ -20,6 +20,8 @@ from srlib.storage import CHECKOUT, digest
 from srlib.study.jobs import Assembled, Calculation, Job, Measurement, Snapshot, Training, Untrained
 from srlib.study.probes import Output, Scores, decode_picture, describe_probe
 
+Subject = Job | Untrained | Assembled
+
 
 class JobCode:
     """Call it with a job. It reads each piece once, until it is told to `forget`."""
@@ -30,9 +32,14 @@ class JobCode:
     def forget(self) -> None:
         self._pieces: dict[tuple[str, str], Code] = {}
         self._snapshots: dict[str, Snapshot] = {}
+        self._by_job: dict[Subject, list[Code]] = {}
 
-    def __call__(self, job: Job) -> list[Code]:
-        return [self._pieces.setdefault((one.label, repr(one.source)), one) for one in self._of(job)]
+    def __call__(self, job: Subject) -> list[Code]:
+        if job not in self._by_job:
+            inherited = [piece for subject in _subjects_of(job) for piece in self(subject)]
+            own = [self._pieces.setdefault((one.label, repr(one.source)), one) for one in self._own(job)]
+            self._by_job[job] = inherited + own
+        return self._by_job[job]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return JobCode, ()  # a worker reads the code that it has loaded itself
@@ -41,7 +48,7 @@ class JobCode:
         """A kernel keeps the code that it has imported, and would find the old results in order after an edit."""
         sources, snapshots = [one.source for one in self._pieces.values()], list(self._snapshots.values())
         files = {*CHECKOUT.glob("srlib/**/*.py"), *(Path(file) for one in snapshots for file in one.files)}
-        started = psutil.Process().create_time()
+        started = psutil.Process().create_time() + 1  # which the system rounds down
         edited = sorted(file.name for file in files if _is_module(file) and file.stat().st_mtime > started)
         if not (edited and sources):
             return
@@ -52,7 +59,7 @@ class JobCode:
                 f"the code in {some_of(edited)} has changed since it was imported: restart the kernel, and run again"
             )
 
-    def _of(self, job: Job | Untrained | Assembled) -> list[Code]:
+    def _own(self, job: Subject) -> list[Code]:
         if isinstance(job, Untrained) and isinstance(job.build, Snapshot):
             source = samples.own_network_sample, self._digest_of(job.build)
             label = f"network {digest(job.description)}"
@@ -60,20 +67,27 @@ class JobCode:
         if isinstance(job, Untrained):
             return [samples.network_code(job.build)]
         if isinstance(job, Assembled):
-            return [*(piece for part in job.parts for piece in self._of(part)), samples.routing_code()]
+            return [samples.routing_code()]
         if isinstance(job, Training):
-            inherited = [*self._of(job.into), samples.inheritance_code()] if job.into else []
-            return [*self._of(job.subject), *inherited, *samples.stage_code(job.stage, job.only)]
+            return samples.stage_code(job.stage, job.only) + ([samples.inheritance_code()] if job.into else [])
         if isinstance(job, Measurement) and isinstance(job.probe, Snapshot):
-            return [*self._of(job.subject), _reading_code(), Code("probe", "probe", self._digest_of(job.probe))]
+            return [_reading_code(), Code("probe", "probe", self._digest_of(job.probe))]
         if isinstance(job, Measurement):
-            return [*self._of(job.subject), _reading_code(), _built_in_probe_code(job.probe)]
+            return [_reading_code(), _built_in_probe_code(job.probe)]
         assert isinstance(job, Calculation)
         return [Code("calculation", "calculation", self._digest_of(job.function))]
 
     def _digest_of(self, snapshot: Snapshot) -> str:
         self._snapshots[snapshot.digest] = snapshot
         return snapshot.digest
+
+
+def _subjects_of(job: Subject) -> list[Subject]:
+    if isinstance(job, Assembled):
+        return list(job.parts)
+    if isinstance(job, Training) and job.into:
+        return [job.subject, job.into]
+    return [job.subject] if isinstance(job, Training | Measurement) else []
 
 
 def _is_module(file: Path) -> bool:

@@ -1,5 +1,6 @@
 """The kinds of job (a training, a measurement, a calculation): frozen specs that know their own keys."""
 
+import io
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass
@@ -21,11 +22,24 @@ from srlib.storage import digest, settings_of
 Probe = Callable[[nn.Module, Pair], Any]
 
 
+class _CopyingPickler(cloudpickle.Pickler):
+    """Cloudpickle loads a notebook's class into the live one with its id, whose globals would then stay as pickled."""
+
+    def reducer_override(self, value: Any) -> Any:
+        reduced = super().reducer_override(value)
+        if not (isinstance(value, type) and isinstance(reduced, tuple) and len(reduced) > 2):
+            return reduced
+        make, (*arguments, class_id, extra), *state = reduced
+        return make, (*arguments, f"copy of {class_id}", extra), *state
+
+
 class Snapshot:
     """A notebook's function or class as it is now. Its globals may change between its key and its run."""
 
     def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
-        self.pickled = cloudpickle.dumps(call := partial(function, *arguments))
+        call, file = partial(function, *arguments), io.BytesIO()
+        _CopyingPickler(file).dump(call)
+        self.pickled = file.getvalue()
         reach = Reach(call)
         self.digest, self.files = reach.digest, reach.files
 

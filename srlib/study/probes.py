@@ -6,7 +6,6 @@ import dis
 import inspect
 import textwrap
 from dataclasses import asdict, dataclass, fields, is_dataclass
-from multiprocessing.context import BaseContext
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -20,7 +19,7 @@ from srlib.data.texture import vsp
 from srlib.engine.metrics import Scorer
 from srlib.engine.upscaling import upscale
 from srlib.errors import SrlibError
-from srlib.reach import Reach, owner_of
+from srlib.reach import Reach, is_a_librarys_function, owner_of
 from srlib.storage import digest
 
 
@@ -122,7 +121,7 @@ def _has_a_telling_name(routine: Any, seen: set[FunctionType]) -> bool:
     if isinstance(routine, FunctionType):
         return routine in seen or (owner_of(routine) != "user" and not routine.__closure__)
     bound_to = getattr(routine, "__self__", None)
-    return bound_to is None or isinstance(bound_to, ModuleType | BaseContext)  # `multiprocessing.get_context`
+    return bound_to is None or isinstance(bound_to, ModuleType) or is_a_librarys_function(routine)
 
 
 def _global_names(code: CodeType) -> set[str]:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -81,7 +81,10 @@ class LocalStore:
             raise SrlibError("this experiment has not been run yet: call study.run() first")
         record = read_record(self.record_file(job))
         if roles := self.changed_since(record, job):
-            raise SrlibError(f"the {' and the '.join(roles)} changed since this experiment ran: call study.run() again")
+            advice = "call study.run() again"
+            if job.key in self.taken:
+                advice += ". Workers see only edits that are saved in a file"
+            raise SrlibError(f"the {' and the '.join(roles)} changed since this experiment ran: {advice}")
         return record
 
     def changed_since(self, record: Record, job: Job) -> list[str]:
@@ -91,9 +94,13 @@ class LocalStore:
     def missing(self, jobs: Iterable[Job]) -> list[Job]:
         """The jobs still to do, each once and after its parents. Lost weights are made again only if needed."""
         needed: dict[tuple[object, ...], Job] = {}
+        visited: set[tuple[object, ...]] = set()
         self.code.forget()
 
         def visit(job: Job, weights_needed: bool) -> None:
+            if (job.spec_key, *job.sets, weights_needed) in visited:
+                return
+            visited.add((job.spec_key, *job.sets, weights_needed))
             self.code(job)  # even with no record to compare, the loaded code must be checked against its files
             at_hand = all(images.is_at_hand for images in job.sets)
             if at_hand:
@@ -111,7 +118,7 @@ class LocalStore:
     def reasons(self, jobs: Iterable[Job]) -> list[str]:
         """Why these jobs are to do, where they look as if they had been done: a line for each reason."""
         counts: Counter[str] = Counter()
-        outlines = cache(self._outlines)
+        outlines = cache(self._spec_keys_by_outline)
         for job in jobs:
             if not all(images.is_at_hand for images in job.sets):
                 continue
@@ -122,11 +129,7 @@ class LocalStore:
                 ] += 1
             elif work.get("disturbed"):
                 counts["other programs disturbed the last timing"] += 1
-            elif (
-                not work
-                and FINGERPRINT.search(json.dumps(job.spec, default=float))
-                and _outline(job.spec) in outlines()
-            ):
+            elif not work and job.spec_key not in outlines().get(_outline(job.spec), [job.spec_key]):
                 counts["a function or class of yours, or a value that it uses, is not that of the earlier records"] += 1
         return [f"Computing {count} of the jobs anew: {reason}" for reason, count in counts.items()]
 
@@ -211,12 +214,16 @@ class LocalStore:
                         (run / "record.json").rename(self.record_file(job))
                 return
 
-    def _outlines(self) -> set[str]:
-        earlier = (file for file in self.folder.glob("records/*.json") if file.stem not in self.taken)
-        return {_outline(_read_if_whole(file).get("spec")) for file in earlier}
+    def _spec_keys_by_outline(self) -> dict[str, set[str]]:
+        found = defaultdict(set)
+        for file in self.folder.glob("records/*.json"):
+            if file.stem not in self.taken:
+                found[_outline(_read_if_whole(file).get("spec"))].add(file.stem.partition("-")[0])
+        return found
 
 
 def _outline(spec: object) -> str:
+    """What stays of a spec when a function or class in it is edited."""
     return FINGERPRINT.sub("", json.dumps(spec, default=float))
 
 
