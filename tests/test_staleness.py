@@ -343,4 +343,4 @@ def test_a_kernel_and_a_dry_run_find_the_same_digest():
     cells.execute(notebook, None, {"profile": "smoke", "compute": True})
     study = cells.plan(notebook, "smoke", {})
     timing = next(job for job in study.planned if job.alone)
-    assert read_record(study.store.record_file(timing))["code"]["calculation"]["digest"] == timing.function.digest
+    assert study.store.changed_since(read_record(study.store.record_file(timing)), timing) == []
