@@ -76,7 +76,7 @@ def test_a_stop_signal_in_mid_step_saves_that_step_and_a_kill_in_mid_save_loses_
     interrupted = train(photos, run, "step", 4, signal.SIGINT, saving_every=99)
     assert interrupted.returncode == 130 and "Traceback" not in interrupted.stderr
     assert load_checkpoint(run / "perceptual.checkpoint")["progress"]["step"] == 1
-    assert train(photos, run, "save", 3, signal.SIGKILL).returncode == -signal.SIGKILL
+    assert train(photos, run, "save", 2, signal.SIGKILL).returncode == -signal.SIGKILL
     assert load_checkpoint(run / "perceptual.checkpoint")["progress"]["step"] == 2
     assert train(photos, run).returncode == train(photos, tmp_path / "unbroken").returncode == 0
     assert contents(run) == contents(tmp_path / "unbroken")
