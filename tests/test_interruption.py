@@ -22,7 +22,7 @@ from srlib.storage import CHECKOUT
 SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT)
 # The command itself, at a size for tests. It signals itself at the nth step or save, so that the point is exact.
 TRAIN = """
-import os, pathlib, signal, sys
+import os, pathlib, signal, sys, traceback
 from srlib.commands.cli import main
 from srlib.engine import recipes, step, trainer
 from srlib.networks import MFSR, PRESETS
@@ -36,6 +36,8 @@ owner, name = {"step": (step.Optimiser, "step"), "save": (os, "fsync"), "rename"
 original, calls = getattr(owner, name), []
 
 def signalling(*arguments, **options):
+    if any(frame.f_code.co_name == "training_sample" for frame, _ in traceback.walk_stack(None)):
+        return original(*arguments, **options)
     calls.append(1)
     if len(calls) == count:
         os.kill(os.getpid(), number)
@@ -74,7 +76,7 @@ def test_a_stop_signal_in_mid_step_saves_that_step_and_a_kill_in_mid_save_loses_
     interrupted = train(photos, run, "step", 4, signal.SIGINT, saving_every=99)
     assert interrupted.returncode == 130 and "Traceback" not in interrupted.stderr
     assert load_checkpoint(run / "perceptual.checkpoint")["progress"]["step"] == 1
-    assert train(photos, run, "save", 3, signal.SIGKILL).returncode == -signal.SIGKILL
+    assert train(photos, run, "save", 2, signal.SIGKILL).returncode == -signal.SIGKILL
     assert load_checkpoint(run / "perceptual.checkpoint")["progress"]["step"] == 2
     assert train(photos, run).returncode == train(photos, tmp_path / "unbroken").returncode == 0
     assert contents(run) == contents(tmp_path / "unbroken")

@@ -1,5 +1,6 @@
 """The kinds of job (a training, a measurement, a calculation): frozen specs that know their own keys."""
 
+import io
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass
@@ -14,23 +15,39 @@ from srlib.data.pairs import Pair
 from srlib.data.routing import Router, TextureClass
 from srlib.data.sets import ImageSet
 from srlib.devices import default_device, describe
-from srlib.engine.metrics import SCORING_REVISION
 from srlib.engine.recipes import Stage
-from srlib.engine.trainer import TRAINING_REVISION
-from srlib.methods.flock import SEARCH_REVISION
+from srlib.reach import Reach
 from srlib.storage import digest, settings_of
 
 Probe = Callable[[nn.Module, Pair], Any]
+
+
+class _CopyingPickler(cloudpickle.Pickler):
+    """Cloudpickle loads a notebook's class into the live one with its id, whose globals would then stay as pickled."""
+
+    def reducer_override(self, value: Any) -> Any:
+        reduced = super().reducer_override(value)
+        if not (isinstance(value, type) and isinstance(reduced, tuple) and len(reduced) > 2):
+            return reduced
+        make, (*arguments, class_id, extra), *state = reduced
+        return make, (*arguments, f"copy of {class_id}", extra), *state
 
 
 class Snapshot:
     """A notebook's function or class as it is now. Its globals may change between its key and its run."""
 
     def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
-        self.pickled = cloudpickle.dumps(partial(function, *arguments))
+        call, file = partial(function, *arguments), io.BytesIO()
+        _CopyingPickler(file).dump(call)
+        self.pickled = file.getvalue()
+        reach = Reach(call)
+        self.digest, self.files = reach.digest, reach.files
+
+    def load(self) -> Callable[..., Any]:
+        return cloudpickle.loads(self.pickled)
 
     def __call__(self, *arguments: Any) -> Any:
-        return cloudpickle.loads(self.pickled)(*arguments)
+        return self.load()(*arguments)
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +96,7 @@ class Job:
 
     The first half needs no image at hand, which is how published records are found without the data sets.
     A job that runs `alone` is a timing, and the hardware is part of its data.
+    A spec's "revision" is always 1, and only keeps the published keys. A record itself notes the code that made it.
     """
 
     alone: bool = False
@@ -152,7 +170,7 @@ class Training(NetworkJob):
             "watched": _describe_set(self.watched),
             "into": self.into and self.into.spec,
         } | ({"only": self.only.spec} if self.only else {})
-        return super().spec | own | {"training revision": TRAINING_REVISION}
+        return super().spec | own | {"training revision": 1}
 
     @property
     def origin(self) -> Untrained:
@@ -173,7 +191,7 @@ class Measurement(NetworkJob):
 
     @property
     def spec(self) -> dict[str, Any]:
-        return super().spec | {"probe": self.probe_description, "scoring revision": SCORING_REVISION}
+        return super().spec | {"probe": self.probe_description, "scoring revision": 1}
 
 
 @dataclass(frozen=True, eq=False)
@@ -186,7 +204,7 @@ class Calculation(Job):
 
     @property
     def spec(self) -> dict[str, Any]:
-        return {"function": self.description, "search revision": SEARCH_REVISION}
+        return {"function": self.description, "search revision": 1}
 
 
 def with_lineages(jobs: Iterable[Job]) -> list[Job]:

@@ -16,7 +16,6 @@ from srlib.data.patches import Patches
 from srlib.devices import default_device
 from srlib.engine import trainer
 from srlib.engine.checkpoints import load_checkpoint
-from srlib.engine.interruption import Interruption
 from srlib.engine.step import Trainee
 from srlib.networks import MMSR
 from srlib.networks.elastic import inherit
@@ -25,6 +24,9 @@ from srlib.networks.weights import is_whole, load_model, save_model
 from srlib.storage import Damaged
 from srlib.study.jobs import Assembled, Job, Measurement, Training, Untrained
 from srlib.study.records import Record, read_record, write_record
+
+BEGUN = "begun.json"  # the code that an unfinished job began with
+ROWS_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
@@ -46,9 +48,14 @@ class Workshop:
         started = time.perf_counter()
         return _tabulated(job.function(), time.perf_counter() - started)
 
+    def do_afresh(self, job: Job) -> Record:
+        """For a timing, whose earlier part may have been disturbed."""
+        (self.folder_of(job) / "rows.json").unlink(missing_ok=True)
+        return self.do(job)
+
     def tidy(self, job: Job) -> None:
         """Once the record is written, only the weights are worth keeping."""
-        for name in ("checkpoint", "steps", "rows.json"):
+        for name in ("checkpoint", "steps", "rows.json", BEGUN):
             (self.folder_of(job) / name).unlink(missing_ok=True)
         with suppress(OSError):
             self.folder_of(job).rmdir()
@@ -67,13 +74,14 @@ class Workshop:
     def network(self, subject: Untrained | Training | Assembled) -> nn.Module:
         if isinstance(subject, Assembled):
             return MMSR(map(self.network, subject.parts), subject.router).eval()
-        return self._trainee(subject).network.to(default_device()).eval()
+        return self._trainee(subject).to(default_device()).eval().network
 
     def _trainee(self, subject: Untrained | Training | Assembled) -> Trainee:
         trainee = Trainee(build(subject.origin.build, subject.origin.seed), subject.origin.seed)
         if isinstance(subject, Training):
             for file, part in self._weight_files(subject, trainee).items():
-                load_model(file, into=part)
+                if part is trainee.network or subject.stage.loss.edge or file.exists():  # or the head is unused
+                    load_model(file, into=part)
         return trainee
 
     def _weight_files(self, job: Training, trainee: Trainee) -> dict[Path, Any]:
@@ -105,19 +113,17 @@ class Workshop:
         return asdict(outcome)
 
     def _measure(self, job: Measurement) -> Record:
-        """Ma's score takes an hour for a set, so a measurement too keeps what it has done."""
+        """Ma's score takes minutes an image, too long for a stop signal to wait. So rows are saved as they come."""
         network, kept = self.network(job.subject), self.folder_of(job) / "rows.json"
         before = _read_or_discard(kept, read_record) or {"rows": {}, "seconds": 0.0, "images": 0}
         tables = [pd.DataFrame(before["rows"])] * bool(before["rows"])
         started, last_saved = time.perf_counter() - before["seconds"], time.perf_counter()
-        with Interruption() as interruption:
-            for done, name in list(enumerate(job.images.files, 1))[before["images"] :]:
-                found = job.probe(network, read_pair(job.images, name))
-                tables.append(pd.DataFrame([found] if isinstance(found, dict) else found).assign(image=name))
-                if time.perf_counter() - last_saved > trainer.CHECKPOINT_SECONDS or interruption.pending:
-                    write_record(kept, _tabulated(pd.concat(tables), time.perf_counter() - started) | {"images": done})
-                    last_saved = time.perf_counter()
-                    interruption.deliver()
+        for done, name in list(enumerate(job.images.files, 1))[before["images"] :]:
+            found = job.probe(network, read_pair(job.images, name))
+            tables.append(pd.DataFrame([found] if isinstance(found, dict) else found).assign(image=name))
+            if time.perf_counter() - last_saved > min(ROWS_SECONDS, trainer.CHECKPOINT_SECONDS):
+                write_record(kept, _tabulated(pd.concat(tables), time.perf_counter() - started) | {"images": done})
+                last_saved = time.perf_counter()
         job.images.require_unchanged()
         return _tabulated(pd.concat(tables), time.perf_counter() - started)
 
