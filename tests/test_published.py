@@ -146,7 +146,7 @@ def test_the_readmes_scores_are_the_models_own(model, dataset, benchmark_data):
 
 @pytest.mark.slow
 def test_todays_code_still_gives_a_published_record(tmp_path, monkeypatch):
-    """If this fails after a deliberate change, raise TRAINING_REVISION or SCORING_REVISION and publish again."""
+    """If this fails after a deliberate change, delete the published records that it outdates, and publish again."""
     monkeypatch.setenv("SRLIB_OUT", str(tmp_path))
     study = plan(NOTEBOOKS[0], "quick", {})
     study.run()

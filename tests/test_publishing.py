@@ -11,6 +11,7 @@ from srlib.study.cells import plan, replay
 from srlib.study.ledger import Ledger
 from srlib.study.listings import Listing, complete_profiles
 from srlib.study.notebook import Study
+from srlib.study.records import read_record, write_record
 
 QUICK = CHECKOUT / "results" / "quick"
 
@@ -125,4 +126,15 @@ def test_a_disturbed_timing_is_not_published(jobs_done, tmp_path):
 
 def test_publishing_nothing_is_an_error(jobs_done):
     with pytest.raises(SrlibError, match="no job is done"):
+        publishing.publish([notebook("06")], "quick")
+
+
+def test_records_of_other_code_do_not_join_the_published_ones(jobs_done, tmp_path):
+    jobs_done("06", has_17_blocks)
+    publishing.publish([notebook("06")], "quick")
+    for file in tmp_path.glob("results/quick/*.json"):
+        record = read_record(file)
+        write_record(file, record | {"code": {label: {"sample": [1.0]} for label in record["code"]}})
+    jobs_done("06", lambda job: True)
+    with pytest.raises(SrlibError, match="the network and the recipe and the training step changed since"):
         publishing.publish([notebook("06")], "quick")

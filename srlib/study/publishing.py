@@ -14,7 +14,7 @@ from srlib.study.jobs import Job, Measurement, with_lineages
 from srlib.study.ledger import Ledger
 from srlib.study.listings import Listing, complete_profiles
 from srlib.study.profiles import out_folder, results_folder
-from srlib.study.records import NOT_RUN
+from srlib.study.records import NOT_RUN, read_record
 from srlib.study.stores import LocalStore, PublishedStore
 
 
@@ -51,6 +51,13 @@ def _add_records(planned: list[Job], store: LocalStore, results: Path) -> None:
         if is_comparable and published[job.spec_key][0].stem != job.key:
             names = " or ".join(dict.fromkeys(images.name for images in job.sets))
             raise SrlibError(f"{results} rests on another copy of {names}; delete it to publish yours in its place")
+        if job.spec_key in published:  # a probe's or calculation's digest also changes with a refactoring
+            roles = set(store.changed_since(read_record(published[job.spec_key][0]), job)) - {"probe", "calculation"}
+            if roles:
+                raise SrlibError(
+                    f"the {' and the '.join(sorted(roles))} changed since {results} was made; "
+                    "delete it to publish yours in its place"
+                )
     for record in new:
         with replacing(results / record.name) as aside:
             shutil.copyfile(record, aside)
