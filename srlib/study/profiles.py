@@ -1,4 +1,4 @@
-"""The six scales at which the same notebooks run."""
+"""The five scales at which the same notebooks run."""
 
 import os
 from dataclasses import dataclass, field, replace
@@ -158,13 +158,6 @@ GPU = replace(
     ablation_test=_BSD100,
     texture_tests=(_SET14, _BSD100),
 )
-WIDE = replace(
-    GPU,
-    name="wide",
-    recipe=replace(FAST.sized(4000, 1500, batch=16, patch=32), skip=False),
-    tests=(*GPU.tests, GPU.base_test),
-    comparison_stage=2,
-)
 FULL = replace(
     GPU,
     name="paper",
@@ -177,7 +170,7 @@ FULL = replace(
     search=SearchSize(literal=True, tuning_steps=20_000),
     comparison_stage=2,
 )
-PROFILES = {profile.name: profile for profile in (SMOKE, QUICK, CPU, GPU, WIDE, FULL)}
+PROFILES = {profile.name: profile for profile in (SMOKE, QUICK, CPU, GPU, FULL)}
 
 
 def out_folder(profile: str) -> Path:
