@@ -90,7 +90,7 @@ class Reach:
         if owner_of(module) not in self._followed:
             return [module.__name__]
         members = {name: getattr(module, name) for name in dir(module) if not name.startswith("__")}
-        return [{name: member for name, member in members.items() if not isinstance(member, ModuleType)}]
+        return [{n: one for n, one in members.items() if not isinstance(one, ModuleType) or owner_of(one) == "user"}]
 
     def _of_class(self, kind: type) -> list[Any]:
         if owner_of(kind) not in self._followed:
@@ -119,6 +119,8 @@ class Reach:
             if first.startswith(".") or _owner_of_package(first.partition(".")[0]) in self._followed:
                 with suppress(ImportError):
                     value = import_module(first, names.get("__package__"))
+                    if rest and not hasattr(value, rest[0]):  # a package's file that nothing has imported yet
+                        import_module(f"{value.__name__}.{rest[0]}")
         else:
             value = names.get(first, first)  # or it is a built-in
         while rest and isinstance(value, ModuleType) and owner_of(value) in self._followed:
@@ -204,10 +206,10 @@ def _read(code: CodeType) -> tuple[str, list[tuple[str, ...]]]:
             paths.append((step.argval, *(attribute.argval for attribute in attributes)))
             argument = None
         elif step.opname == "IMPORT_NAME":
-            imports = takewhile(lambda later: later.opname.startswith(("IMPORT_FROM", "STORE_")), steps[number + 1 :])
-            module = "." * (steps[number - 2].argval or 0) + step.argval
-            members = [(later.argval,) for later in imports if later.opname == "IMPORT_FROM"]
-            paths += [("import", module, *member) for member in members or [()]]
+            module, members = "." * (steps[number - 2].argval or 0) + step.argval, steps[number - 1].argval
+            paths += [("import", module, member) for member in members] if members else [("import", module)]
+            if "." in module and steps[number + 1].opname != "IMPORT_FROM":  # `import a.b` gives all of `a`
+                paths.append(("import", module.partition(".")[0]))
             argument = None
         elif step.opcode in dis.hasconst:
             constant = code.co_consts[step.arg or 0]

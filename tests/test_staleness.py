@@ -344,3 +344,31 @@ def test_a_kernel_and_a_dry_run_find_the_same_digest():
     study = cells.plan(notebook, "smoke", {})
     timing = next(job for job in study.planned if job.alone)
     assert study.store.changed_since(read_record(study.store.record_file(timing)), timing) == []
+
+
+@pytest.mark.parametrize(
+    ("in_package", "body"),
+    [
+        ("", "from kit import part; return part.value()"),
+        ("", "import kit.part as part; return part.value()"),
+        ("from . import part", "import kit; return kit.part.value()"),
+        ("from .part import value", "import kit.other; return kit.value()"),
+    ],
+)
+def test_an_import_inside_a_function_is_followed(in_package, body, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    (tmp_path / "kit").mkdir()
+    (tmp_path / "kit/__init__.py").write_text(in_package)
+    (tmp_path / "kit/other.py").touch()
+
+    def digest_with(value):
+        (tmp_path / "kit/part.py").write_text(f"def value(): return {value}")
+        exec(f"def probe(): {body}", names := {})
+        found = Reach(names["probe"]).digest
+        assert names["probe"]() == value
+        for name in ("kit", "kit.part", "kit.other"):
+            sys.modules.pop(name, None)
+        return found
+
+    assert digest_with(1) == digest_with(1) != digest_with(2)
