@@ -141,3 +141,34 @@ def test_a_module_that_fuses_its_weights_in_eval_gets_a_true_curve(photos, tmp_p
     assert fusing.curve["rgb_psnr"].tolist() == pytest.approx(plain.curve["rgb_psnr"].tolist(), abs=1e-3)
     assert fusing.curve["rgb_psnr"].iloc[-1] > fusing.curve["rgb_psnr"].iloc[0] + 0.01
     torch.testing.assert_close(*(safetensors.torch.load_file(run.path) for run in (plain, fusing)))
+
+
+class WithBilinearStart(Residual):
+    """As LapSRN: its skip is a layer that starts as bilinear enlargement."""
+
+    def __init__(self):
+        super().__init__()
+        self.skip = nn.ConvTranspose2d(3, 3, 8, stride=4, padding=2, bias=False)
+        ramp = 1 - (torch.arange(8) - 3.5).abs() / 4
+        self.skip.weight.data = torch.eye(3)[..., None, None] * ramp.outer(ramp)
+
+    def forward(self, lr):
+        return self.skip(F.pad(lr, (1, 1, 1, 1), "replicate"))[..., 4:-4, 4:-4] + self.layers(lr)
+
+
+class WithMeanShift(Residual):
+    """As EDSR: fixed layers take the mean colour out, and put it back."""
+
+    def __init__(self):
+        super().__init__()
+        self.out, self.back = nn.Conv2d(3, 3, 1), nn.Conv2d(3, 3, 1)
+        for layer, sign in ((self.out, -1), (self.back, 1)):
+            layer.weight.data, layer.bias.data = torch.eye(3)[..., None, None], sign * torch.tensor([0.45, 0.44, 0.4])
+
+    def forward(self, lr):
+        return self.back(super().forward(self.out(lr)))
+
+
+@pytest.mark.parametrize("make", [WithBilinearStart, WithMeanShift])
+def test_a_layer_that_was_set_by_hand_does_not_make_a_new_network_a_trained_one(make):
+    assert not is_trained(build(make, 0), list(read_pairs(ImageSet("embedded", crop=64))))

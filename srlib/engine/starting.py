@@ -13,6 +13,7 @@ from srlib.networks.bicubic import Bicubic
 from srlib.networks.layers import copy_of, seeded
 
 SHUFFLES = 3
+MOST_VALUES_SET_BY_HAND = 64
 MOST_DB_UNDER_BICUBIC = 6.0  # a perceptual model may be several under it
 LEAST_DB_OVER_SHUFFLED = 0.1
 LEAST_DB_OVER_SHUFFLED_UNDER_BICUBIC = 3.0
@@ -61,7 +62,12 @@ def _psnr(network: nn.Module, pairs: list[Pair]) -> float:
 @torch.no_grad()
 def _shuffled(network: nn.Module, seed: int) -> nn.Module:
     network, generator = copy_of(network), torch.Generator().manual_seed(seed)
-    for parameter in network.parameters():
+    for parameter in filter(_may_be_learnt, network.parameters()):
         order = torch.randperm(parameter.numel(), generator=generator).to(parameter.device)
         parameter.copy_(parameter.flatten()[order].view(parameter.shape))
     return network
+
+
+def _may_be_learnt(parameter: nn.Parameter) -> bool:
+    """A new network may owe its picture to layers set by hand, such as a bilinear kernel. Those have few values."""
+    return parameter.ndim > 1 and len(parameter.unique()) > min(parameter.numel() / 2, MOST_VALUES_SET_BY_HAND)

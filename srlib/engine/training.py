@@ -12,6 +12,7 @@ from filelock import FileLock, Timeout
 from torch import nn
 from tqdm.auto import tqdm
 
+from srlib.data.folders import mention
 from srlib.data.pairs import Pair, fragment_pairs, read_pairs
 from srlib.data.patches import Patches
 from srlib.data.routing import TextureClass
@@ -94,6 +95,8 @@ def train(
             is_tuning = isinstance(network, nn.Module) and is_trained(network, pairs[:2])
             if is_tuning and isinstance(recipe, str):
                 stages = _stages(recipe_of(recipe).for_tuning(), steps, perceptual_steps, only)
+                if not getattr(network, "was_loaded", False):
+                    mention(f"{out}: these weights look trained, so the rates are low; give a Recipe to choose them")
             # A new module's random weights cannot be drawn again, so they do not tell one run from another.
             with_weights = is_tuning or (isinstance(model, nn.Module) and was_overwritten(model))
             identity = {
