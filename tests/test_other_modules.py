@@ -206,3 +206,13 @@ def test_one_of_spandrels_networks_loads_again_once_saved(cat, tmp_path):
     torch.save(Compact(num_conv=1).state_dict(), tmp_path / "theirs.pth")
     srlib.save_model(srlib.load_model(tmp_path / "theirs.pth"), tmp_path / "saved")
     np.testing.assert_array_equal(srlib.upscale(cat, tmp_path / "saved"), srlib.upscale(cat, tmp_path / "theirs.pth"))
+
+
+@pytest.mark.parametrize("stars", [0, 8])
+def test_an_untrained_module_on_a_dark_picture_is_not_taken_for_one_of_another_range(stars):
+    sky = np.zeros((16, 16, 3), np.uint8)
+    sky[range(stars), range(stars)] = 255
+    assert not srlib.upscale(sky, Enlarging(lambda image: torch.full_like(image, -0.4))).any()
+    if stars:
+        with pytest.raises(srlib.SrlibError, match="0–255"):
+            srlib.upscale(sky, Enlarging(lambda image: 255 * image))

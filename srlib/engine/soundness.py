@@ -34,7 +34,8 @@ def check_range(lr: Tensor, sr: Tensor) -> None:
     tolerance = max(float(lr.std(correction=0)) / 2, 1 / 255)
     for name, (black, white) in OTHER_RANGES.items():
         error = float(((shrunk - black) / (white - black) - lr).abs().mean())
-        if error < tolerance and 4 * error < float((shrunk - lr).abs().mean()):
+        of_zeros = float((-black / (white - black) - lr).abs().mean())  # read as 0–255, any faint output is a dark sky
+        if error < min(tolerance, of_zeros / 2) and 4 * error < float((shrunk - lr).abs().mean()):
             raise SrlibError(
                 f"the network gives pixels in {name} (here {low:.3g} to {high:.3g}), and must give them in 0–1"
             )
