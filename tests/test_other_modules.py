@@ -167,6 +167,7 @@ WRAPPINGS = {
     },
     "with its discriminator": lambda tensors: under("model.G.module.", tensors) | {"model.D.weight": torch.ones(1)},
     "with its average": lambda tensors: {"generator": zeroed(tensors), "generator_ema": tensors, "step": 5},
+    "a model and its average": lambda tensors: {"model": zeroed(tensors), "model_ema": tensors, "ema": {"decay": 0.9}},
 }
 
 

@@ -13,7 +13,7 @@ from srlib.data.resize import SCALE
 from srlib.errors import SrlibError
 from srlib.networks.layers import build_blank
 from srlib.networks.mfsr import MFSR
-from srlib.networks.wrappers import networks_in, the_one_meant
+from srlib.networks.wrappers import AVERAGED, networks_in, plain_name, the_one_meant
 
 WRAPPERS = ("params_ema", "params", "state_dict", "model_state_dict", "model", "net")
 # Our name for each ESRGAN layer, and its names in the first release, in the second, and in BasicSR.
@@ -56,7 +56,7 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
             return safetensors.torch.load_file(path)
         with torch.serialization.safe_globals([argparse.Namespace]):  # in which trainers keep their options
             stored = torch.load(path, "cpu", weights_only=True)
-        return _flattened(next((stored[name] for name in WRAPPERS if isinstance(stored.get(name), dict)), stored))
+        return _without_its_wrapper(stored)
     except Exception:  # a damaged pickle can raise anything
         raise SrlibError(f"{path}: not a whole safetensors file, nor a pickle of weights alone") from None
 
@@ -74,6 +74,20 @@ def load_foreign(path: Path) -> nn.Module:
     if isinstance(network, Foreign):
         network.require_x4_rgb(path)
     return network
+
+
+def _without_its_wrapper(stored: dict[Any, Any]) -> dict[str, Tensor]:
+    """What lies beside the network is left out, unless it is that network's moving average."""
+    wrapper = next((name for name in WRAPPERS if isinstance(stored.get(name), dict)), None)
+    if wrapper is None:
+        return _flattened(stored)
+    tensors = _flattened(stored[wrapper])
+    for name, beside in stored.items():
+        if AVERAGED.search(str(name)) and isinstance(beside, dict) and not AVERAGED.search(wrapper):
+            averaged = _flattened(beside)
+            if {*map(plain_name, averaged)} == {*map(plain_name, tensors)}:
+                return _flattened({wrapper: tensors, name: averaged})
+    return tensors
 
 
 def _flattened(stored: dict[Any, Any], prefix: str = "") -> dict[str, Tensor]:

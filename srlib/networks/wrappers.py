@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from srlib.errors import SrlibError, some_of
 
 DEEPEST_PREFIX = 3  # as in state_dict.model.generator.
-_AVERAGED = re.compile(r"(?<![a-z])ema(?![a-z])", re.I)
+AVERAGED = re.compile(r"(?<![a-z])ema(?![a-z])", re.I)
 
 
 def unwrapped(model: nn.Module) -> nn.Module:
@@ -40,7 +40,7 @@ def the_one_meant(prefixes: list[str], tensors: dict[str, Tensor], path: Path) -
     found = [
         prefix for prefix in prefixes if not any(prefix.startswith(outer) for outer in prefixes if outer != prefix)
     ]
-    meant = [prefix for prefix in found if _AVERAGED.search(prefix)] or found
+    meant = [prefix for prefix in found if AVERAGED.search(prefix)] or found
     if len(meant) > 1:
         names = some_of([prefix.rstrip(".") for prefix in meant])
         raise SrlibError(f"{path}: holds several networks ({names}); save the one that you want by itself")
