@@ -201,3 +201,9 @@ def test_a_score_does_not_depend_on_the_pixels_type(convert, cat):
 def test_pixels_that_cannot_be_scored_are_refused(spoil, message, cat):
     with pytest.raises(srlib.SrlibError, match=message):
         Scorer("psnr")(spoil(cat), cat)
+
+
+@pytest.mark.parametrize("mode", ["P", "CMYK"])
+def test_a_pil_image_is_scored_by_its_colours(mode, cat):
+    scorer, image = Scorer("psnr"), Image.fromarray(cat ^ np.uint8(5)).convert(mode)
+    assert scorer(image, cat) == scorer(np.array(image.convert("RGB")), cat)

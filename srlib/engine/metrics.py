@@ -11,9 +11,10 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
-from srlib.data.images import as_rgb
+from srlib.data.images import as_rgb, from_pil
 from srlib.devices import default_device, naming_lack_of_memory, require_memory
 from srlib.engine.backbones import lpips_heads, pretrained_convs, pretrained_file
 from srlib.engine.filtering import DirectFiltering
@@ -103,7 +104,9 @@ class Scorer:
         return {name: score(name) for name in self.names}
 
 
-def _as_8_bit_rgb(image: np.ndarray) -> np.ndarray:
+def _as_8_bit_rgb(image: np.ndarray | Image.Image) -> np.ndarray:
+    if isinstance(image, Image.Image):  # as an array, a palette's numbers would pass for grey, and CMYK for RGBA
+        return as_rgb(from_pil(image).pixels)
     pixels = np.atleast_3d(image)
     if np.ndim(image) not in (2, 3) or pixels.shape[2] > 4:
         raise SrlibError(f"an image to score must be H×W or H×W×C with 1 to 4 channels, not {tuple(np.shape(image))}")
