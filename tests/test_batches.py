@@ -228,3 +228,13 @@ def test_ctrl_c_in_train_says_whether_there_is_a_checkpoint(method, is_saved, ph
     line = capsys.readouterr().err.splitlines()[-1]
     assert Path("run/pixel.checkpoint").exists() == is_saved
     assert ("checkpoint is kept in run" if is_saved else "no step was saved") in line
+
+
+@pytest.mark.parametrize("edited", ["texture.py", "resize.py", "tiling.py", "mfsr.py"])
+def test_a_result_is_made_anew_after_an_edit_to_the_code_behind_it(edited, monkeypatch):
+    page("a.png", 40)
+    assert run("upscale a.png -o big --model bicubic") == 0
+    as_it_is = command.file_digest
+    monkeypatch.setattr(command, "file_digest", lambda path: "edited" if path.name == edited else as_it_is(path))
+    assert run("upscale a.png -o big --model bicubic") == 0
+    assert levels_in("big") == {"a.png": 40, "a-2.png": 40}

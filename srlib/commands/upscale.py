@@ -22,6 +22,8 @@ from srlib.networks import MMSR
 from srlib.networks.weights import DEFAULT_MODEL, load_model, serialised
 from srlib.storage import digest, file_digest, require_writable
 
+PICTURE_CODE = ("networks/*.py", "data/*.py", "engine/tiling.py", "engine/upscaling.py")
+
 
 @dataclass
 class Batch:
@@ -94,7 +96,8 @@ def _load(name: str, arguments: argparse.Namespace) -> nn.Module:
 
 def _key_of(model: nn.Module) -> str:
     """Its weights and settings, and the code that gives them their meaning."""
-    code = [file_digest(path) for path in sorted(Path(srlib.__file__).parent.glob("networks/*.py"))]
+    home = Path(srlib.__file__).parent
+    code = [file_digest(path) for pattern in PICTURE_CODE for path in sorted(home.glob(pattern))]
     return digest([hashlib.sha256(serialised(model)).hexdigest(), code, srlib.__version__])
 
 
