@@ -16,8 +16,8 @@ import srlib
 from benchmarks.common import SCRATCH, in_turn, photograph, save, trained_esrgan
 from benchmarks.peer_upscalers import export, with_spandrel
 from benchmarks.training_steps import BASICSR_STAGES, basicsr_steps, our_steps, step_seconds
+from srlib.accel.gpu import WARM_UP_STEPS
 from srlib.devices import default_device
-from srlib.engine.gpu import WARM_UP_STEPS
 from srlib.networks import MFSR
 
 Result = TypeVar("Result")

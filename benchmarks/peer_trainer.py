@@ -47,8 +47,8 @@ def build_model(network: MFSR, stage: Any, device: torch.device) -> Any:
     from basicsr.utils import get_root_logger
     from basicsr.utils.registry import ARCH_REGISTRY
 
-    from srlib.engine.backbones import pretrained_convs
     from srlib.networks import Discriminator
+    from srlib.weights.pretrained import pretrained_convs
 
     def vgg16(pretrained: bool) -> SimpleNamespace:
         features = vgg.make_layers(vgg.cfgs["D"])

@@ -11,7 +11,7 @@ from skimage.metrics import peak_signal_noise_ratio
 
 import srlib
 from benchmarks.common import SCRATCH, command, in_turn, now, photograph, save
-from srlib.engine import tiling
+from srlib.accel import tiling
 from srlib.networks import MFSR, PRESETS, SRGAN
 
 # Depth adds time but no memory, so shallow networks of the full width stand for the deep ones.

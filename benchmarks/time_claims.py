@@ -8,7 +8,6 @@ import sys
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -17,13 +16,12 @@ from scipy import stats
 import srlib
 from benchmarks.common import SCRATCH, in_turn, save
 from benchmarks.gpu import on_path
+from srlib.accel import gpu
 from srlib.data.pairs import read_pairs
 from srlib.data.routing import Router, TextureClass
 from srlib.data.sets import ImageSet
 from srlib.devices import default_device
-from srlib.engine import gpu
 from srlib.engine.recipes import FAST, PAPER
-from srlib.engine.step import TrainingStep
 from srlib.methods.mmsr import PAPERS_MODELS, model_x_y
 from srlib.networks import MMSR, PRESETS
 from srlib.study.profiles import GPU
@@ -80,12 +78,7 @@ def training(shares: np.ndarray, batch: int, rounds: int) -> Measures:
     recipe = recipe.sized(PAPER.pixel.steps, PAPER.perceptual.steps, batch=batch, mixed_precision=True)
     models = {name: model_x_y(name, recipe) for name in ("16-8", *PAPERS_MODELS)}
 
-    def as_the_trainer_runs_it(*arguments: object) -> Callable:
-        step = TrainingStep(*arguments)
-        return gpu.Captured(step) if gpu.is_fast(default_device()) else step
-
-    with patch("srlib.study.step_times.TrainingStep", as_the_trainer_runs_it):
-        rows = time_training(models, PAPERS_MODELS, gpu.WARM_UP_STEPS + rounds)
+    rows = time_training(models, PAPERS_MODELS, gpu.WARM_UP_STEPS + rounds)
     rows = rows[(rows["devices"] == 1) & (rows["round"] >= gpu.WARM_UP_STEPS)]
     step = rows.pivot_table("seconds", ["stage", "round"], "model")
     whole = recipe.pixel.steps * step.loc[1] + recipe.perceptual.steps * step.loc[2]

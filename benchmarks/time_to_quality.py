@@ -19,7 +19,7 @@ from benchmarks.common import SCRATCH, command, in_turn, now, save
 from benchmarks.training_steps import BASICSR_STAGES, CPU, our_steps, patches_for, step_seconds
 from srlib.engine.recipes import FAST, Stage
 from srlib.networks import MFSR
-from srlib.networks.layers import build
+from srlib.networks.base import build
 
 TRUNK, IMAGES = MFSR(2, 32), "DIV2K-train"
 THEIRS = BASICSR_STAGES["pixel"]

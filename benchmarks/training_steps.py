@@ -12,15 +12,16 @@ import torch
 
 from benchmarks import peer_trainer
 from benchmarks.common import SCRATCH, command, in_turn, now, save
+from srlib.accel.gpu import mixed, training_precision
 from srlib.data.pairs import read_pairs
 from srlib.data.patches import Patches
 from srlib.data.sets import ImageSet
-from srlib.engine.precision import mixed, training_precision
+from srlib.engine.loop import Trainee
 from srlib.engine.recipes import FAST, PAPER, Stage
-from srlib.engine.step import Trainee
-from srlib.engine.trainer import run_stage
 from srlib.networks import MFSR
-from srlib.networks.layers import build
+from srlib.networks.base import build
+from srlib.runs.stages import run_stage
+from srlib.runs.watching import Watcher
 
 CPU = torch.device("cpu")
 _ESRGAN = FAST.for_peer("ESRGAN")  # its losses are BasicSR's
@@ -39,6 +40,8 @@ def our_steps(network: MFSR, stage: Stage, device: torch.device) -> tuple[list[f
     """The real trainer. Gives the time at the end of each step, and the mean of the main loss term."""
     checkpoint, times = SCRATCH / "steps.checkpoint", []
     checkpoint.unlink(missing_ok=True)
+    watcher = Watcher()
+    watcher.after_step = lambda *_: times.append(now())
     outcome = run_stage(
         Trainee(build(network, 0), 0),
         stage,
@@ -48,7 +51,7 @@ def our_steps(network: MFSR, stage: Stage, device: torch.device) -> tuple[list[f
         device=device,
         checkpoint=checkpoint,
         identity={},
-        report=lambda _: times.append(now()),
+        watcher=watcher,
     )
     return times, outcome.curve[-1]["perceptual" if stage.loss.perceptual else "pixel"]
 

@@ -8,17 +8,19 @@ from srlib.errors import SrlibError
 if TYPE_CHECKING:
     from srlib.data.texture import tvat
     from srlib.engine.evaluation import evaluate
-    from srlib.engine.training import train
+    from srlib.engine.recipes import Term
     from srlib.engine.upscaling import upscale
     from srlib.methods.mmsr import train_mmsr
     from srlib.methods.search import mfs
     from srlib.methods.space import Dimension
-    from srlib.networks.weights import load_model, save_model
+    from srlib.runs.training import train
+    from srlib.weights.files import load_model, save_model
 
 __version__ = "0.1.0"
 __all__ = [
     "Dimension",
     "SrlibError",
+    "Term",
     "evaluate",
     "load_model",
     "mfs",
@@ -31,12 +33,13 @@ __all__ = [
 
 # Imported on first use, because torch takes seconds to load.
 _HOMES = {
+    "Term": "engine.recipes",
     "evaluate": "engine.evaluation",
-    "load_model": "networks.weights",
+    "load_model": "weights.files",
     "mfs": "methods.search",
     "Dimension": "methods.space",
-    "save_model": "networks.weights",
-    "train": "engine.training",
+    "save_model": "weights.files",
+    "train": "runs.training",
     "train_mmsr": "methods.mmsr",
     "tvat": "data.texture",
     "upscale": "engine.upscaling",

@@ -9,7 +9,7 @@ from PIL import Image
 from skimage import data
 
 from srlib.networks import MFSR
-from srlib.networks.layers import build
+from srlib.networks.base import build
 
 os.environ["CUDA_VISIBLE_DEVICES"] = ""  # these tests ask for bit-exact results; nbval still uses a GPU
 

@@ -18,7 +18,7 @@ from srlib import devices
 from srlib.commands import upscale as command
 from srlib.commands.cli import main
 from srlib.engine import evaluation
-from srlib.engine.step import TrainingStep
+from srlib.engine.loop import TrainingStep
 from srlib.networks import MMSR, Bicubic
 
 

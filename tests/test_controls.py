@@ -10,15 +10,15 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from srlib.commands.cells import _run_here, plan
 from srlib.commands.reproduce import _parameter_names
 from srlib.errors import SrlibError
+from srlib.runs.stores import PublishedStore
 from srlib.storage import CHECKOUT
-from srlib.study.cells import _run_here, plan
 from srlib.study.controls import depth_control, stage_2_control
 from srlib.study.ledger import Ledger
 from srlib.study.notebook import Study
 from srlib.study.profiles import CPU
-from srlib.study.stores import PublishedStore
 from srlib.study.verdicts import Part
 
 NOTEBOOKS = {path.name[:2]: path for path in sorted(CHECKOUT.glob("notebooks/*.ipynb"))}

@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 import torch
 
+from srlib.accel import gpu
 from srlib.data.patches import Patches
 from srlib.data.sets import ImageSet
-from srlib.engine import gpu, precision, step
+from srlib.engine.loop import Trainee, TrainingStep
 from srlib.engine.recipes import FAST, PAPER
-from srlib.engine.step import Trainee, TrainingStep
 from srlib.networks import MFSR, SRGAN, Bicubic
-from srlib.networks.layers import build
+from srlib.networks.base import build
 
 META, CPU, CUDA = map(torch.device, ("meta", "cpu", "cuda"))
 AMFSR = MFSR(1, 8, "parallel", "parallel", skip=True)
@@ -37,15 +37,16 @@ def test_a_step_stays_on_its_device_and_never_waits_for_it(network, stage, fast,
         torch, "_fused_adam_", lambda *lists, lr, **_: given_to_adam.extend([lr, *(t for ts in lists for t in ts)])
     )
     patches = Patches(ImageSet.of(photos), 8, tmp_path / "decoded")
+    monkeypatch.setattr(gpu, "Captured", lambda update: update)
     if fast:
         patches.pixels = patches.pixels.to(META)
     take_step = TrainingStep(Trainee(network(), 0), replace(stage, mixed_precision=False), 0, META)
     terms = take_step(*patches.cut(patches.choose(np.random.default_rng(0), 2), META), *torch.ones(2, device=META))
     state = [tensor for tensors in take_step.optimiser.state.values() for tensor in tensors]
     assert given_to_adam
-    assert {tensor.device for tensor in (*terms.values(), *state, *given_to_adam, *take_step.average.buffers())} == {
-        META
-    }
+    assert {
+        tensor.device for tensor in (*terms.values(), *state, *given_to_adam, *take_step.average.module.buffers())
+    } == {META}
 
 
 def test_bicubic_follows_its_input_to_a_device():
@@ -56,13 +57,13 @@ def test_bicubic_follows_its_input_to_a_device():
 def test_a_gpu_is_plain_by_default_and_otherwise_gets_the_type_that_it_has(capability, expected, monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
     monkeypatch.delenv("SRLIB_GPU_FAST", raising=False)
-    assert precision.training_precision(CUDA) == precision.inference_precision(CUDA) == torch.float32
+    assert gpu.training_precision(CUDA) == gpu.inference_precision(CUDA) == torch.float32
     monkeypatch.setenv("SRLIB_GPU_FAST", "1")
-    assert precision.training_precision(CUDA) == expected
+    assert gpu.training_precision(CUDA) == expected
 
 
 def steps_in(dtype, monkeypatch):
-    monkeypatch.setattr(step, "training_precision", lambda device: dtype)
+    monkeypatch.setattr(gpu, "training_precision", lambda device: dtype)
     take_step = TrainingStep(Trainee(build(replace(AMFSR, skip=False), 0), 0), SMALL.pixel, 0, CPU)
     hr = torch.rand(2, 3, 32, 32, generator=torch.Generator().manual_seed(0))
     return take_step, lambda: float(take_step(hr[..., ::4, ::4], hr, torch.tensor(0.1), torch.tensor(0.5))["pixel"])
@@ -78,9 +79,9 @@ def test_mixed_precision_follows_float32(dtype, monkeypatch):
 
 def test_a_float16_step_that_overflows_is_skipped(monkeypatch):
     take_step, step_once = steps_in(torch.float16, monkeypatch)
-    take_step.scaler = torch.amp.GradScaler("cpu", init_scale=2.0**60)
+    take_step.speed.scaler = torch.amp.GradScaler("cpu", init_scale=2.0**60)
     before = [parameter.clone() for parameter in take_step.trainee.parameters()]
     step_once()
     assert all(map(torch.equal, before, take_step.trainee.parameters()))
     assert all(momentum.isfinite().all() for momentum in take_step.optimiser.state["momentum"])
-    assert take_step.scaler.get_scale() == 2.0**59
+    assert take_step.speed.scaler.get_scale() == 2.0**59

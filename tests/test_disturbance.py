@@ -9,7 +9,7 @@ import pandas as pd
 import psutil
 import pytest
 
-from srlib.study import disturbance
+from srlib.runs import disturbance
 from srlib.study.notebook import Study
 
 

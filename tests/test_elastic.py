@@ -7,8 +7,8 @@ import srlib
 from srlib.data.sets import ImageSet
 from srlib.engine.recipes import FAST
 from srlib.networks import MFSR, SRGAN
+from srlib.networks.base import build, seeded
 from srlib.networks.elastic import inherit, with_elastic_trunk
-from srlib.networks.layers import build, seeded
 
 
 def first_blocks(description, deep, blocks):

@@ -5,10 +5,11 @@ import copy
 import pytest
 import torch
 
-from srlib.networks import MFSR, winograd
-from srlib.networks.fast import FoldedDoubling, with_fast_layers
-from srlib.networks.rrdb import DenseBlock, Doubling
-from srlib.networks.winograd import WinogradBlock
+from srlib.accel import winograd
+from srlib.accel.layers import FoldedDoubling, with_fast_layers
+from srlib.accel.winograd import WinogradBlock
+from srlib.networks import MFSR
+from srlib.networks.mfsr import DenseBlock, Doubling
 
 
 @pytest.fixture(autouse=True)

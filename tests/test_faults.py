@@ -27,16 +27,16 @@ import srlib
 from srlib.commands.cli import main
 from srlib.data.images import read_image
 from srlib.data.sets import ImageSet
-from srlib.engine import trainer
-from srlib.engine.backbones import pretrained_file
-from srlib.engine.checkpoints import load_checkpoint
+from srlib.engine.loop import TrainingStep
 from srlib.engine.recipes import FAST
-from srlib.engine.step import TrainingStep
 from srlib.networks import MFSR, Bicubic
+from srlib.runs import stages
 from srlib.study import plots, tables
 from srlib.study.experiments import Arm
 from srlib.study.notebook import Study
 from srlib.study.profiles import SMOKE
+from srlib.weights.checkpoints import load_checkpoint
+from srlib.weights.pretrained import pretrained_file
 
 TINY, NETWORK = FAST.sized(6, 1, batch=2, patch=8), MFSR(1, 4, skip=True)
 PROFILE = replace(SMOKE, seeds=1, metrics=("psnr",))
@@ -75,7 +75,7 @@ def at_step(count, action):
                 action(self)
             return take_step(self, *arguments)
 
-        patch.setattr(trainer, "CHECKPOINT_SECONDS", 0)
+        patch.setattr(stages, "CHECKPOINT_SECONDS", 0)
         patch.setattr(TrainingStep, "__call__", counting)
         yield
 
@@ -124,7 +124,7 @@ def test_an_interrupted_measurement_keeps_the_images_that_it_has_done(photos, tm
                 crash()
         return {"brightness": pair.hr.mean()}
 
-    monkeypatch.setattr(trainer, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(stages, "CHECKPOINT_SECONDS", 0)
     with pytest.raises(RuntimeError):
         run({"": Arm(Bicubic, 0)}, photos, probe)
     rows = run({"": Arm(Bicubic, 0)}, photos, probe)

@@ -11,14 +11,14 @@ import psutil
 import pytest
 from jupyter_client.manager import start_new_kernel
 
-from srlib.engine.checkpoints import load_checkpoint
-from srlib.engine.interruption import HOW_TO_GO_ON
+from srlib.runs.interruption import HOW_TO_GO_ON
+from srlib.weights.checkpoints import load_checkpoint
 
 # Two endless trainings, which log each step that they begin, and a probe that would take an hour.
 PLAN = """
 import multiprocessing, os, time, torch
 from dataclasses import replace
-from srlib.engine.workers import LocalExecutor
+from srlib.runs.workers import LocalExecutor
 from srlib.networks import Bicubic
 from srlib.study.experiments import Arm
 from srlib.study.notebook import Study

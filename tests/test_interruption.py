@@ -14,25 +14,26 @@ import pytest
 from torch import nn
 
 import srlib
-from srlib.engine.checkpoints import load_checkpoint
 from srlib.engine.recipes import FAST
-from srlib.engine.workers import LocalExecutor
+from srlib.runs.workers import LocalExecutor
 from srlib.storage import CHECKOUT
+from srlib.weights.checkpoints import load_checkpoint
 
 SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT)
 # The command itself, at a size for tests. It signals itself at the nth step or save, so that the point is exact.
 TRAIN = """
 import os, pathlib, signal, sys, traceback
 from srlib.commands.cli import main
-from srlib.engine import recipes, step, trainer
+from srlib.engine import recipes, loop
+from srlib.runs import stages
 from srlib.networks import MFSR, PRESETS
 
 where, count, number, saving_every = sys.argv[1], *map(int, sys.argv[2:5])
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with it ignored
 PRESETS["mfsr-small"] = MFSR(1, 4, "parallel", "parallel")
 recipes.RECIPES["fast"] = recipes.FAST.sized(1, 1, batch=2, patch=8, discriminator_width=4)
-trainer.CHECKPOINT_SECONDS = saving_every
-owner, name = {"step": (step.Optimiser, "step"), "save": (os, "fsync"), "rename": (pathlib.Path, "replace")}[where]
+stages.CHECKPOINT_SECONDS = saving_every
+owner, name = {"step": (loop.Optimiser, "step"), "save": (os, "fsync"), "rename": (pathlib.Path, "replace")}[where]
 original, calls = getattr(owner, name), []
 
 def signalling(*arguments, **options):

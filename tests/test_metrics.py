@@ -12,12 +12,12 @@ from PIL import Image
 from skimage import color, data, metrics
 
 import srlib
+from srlib.accel.filtering import DirectFiltering
 from srlib.commands.cli import main
 from srlib.data.resize import shrink
 from srlib.data.sets import ImageSet
-from srlib.engine import backbones
-from srlib.engine.filtering import DirectFiltering
 from srlib.engine.metrics import Scorer
+from srlib.weights import pretrained
 
 TOLERANCES = {"psnr": 0.005, "ssim": 0.001, "lpips": 0.001, "niqe": 0.01}
 
@@ -75,7 +75,7 @@ def test_direct_filtering_equals_torchs_convolution():
 def test_lpips_vgg_equals_the_packages_own_with_and_without_kept_features(blurred_and_sharp):
     with warnings.catch_warnings(action="ignore"):
         theirs = lpips.LPIPS(net="vgg", pnet_rand=True, verbose=False)
-    convs = backbones.pretrained_convs("vgg16")
+    convs = pretrained.pretrained_convs("vgg16")
     theirs.net.load_state_dict({key: convs[key.split(".", 1)[1]] for key in theirs.net.state_dict()})
     scorer = Scorer("lpips-vgg")
     for corner in (0, 64, 0):

@@ -9,16 +9,16 @@ from skimage import data
 from torch import nn
 
 import srlib
+from srlib.accel import tiling
 from srlib.data.patches import Patches
 from srlib.data.resize import shrink
 from srlib.data.routing import Router, TextureClass
 from srlib.data.sets import ImageSet
-from srlib.engine import tiling
 from srlib.engine.recipes import FAST
 from srlib.methods.mmsr import model_x_y
 from srlib.networks import MFSR, MMSR, SRGAN, Bicubic
+from srlib.networks.base import build
 from srlib.networks.elastic import inherit
-from srlib.networks.layers import build
 from srlib.networks.routed import with_exits
 from srlib.study.step_times import time_side_by_side
 

@@ -6,9 +6,9 @@ from scipy import ndimage
 
 from srlib import SrlibError
 from srlib.networks import EDSR, MFSR, PRESETS, SRGAN, VDSR, Bicubic, Discriminator, EnhanceNet, count_parameters
-from srlib.networks.layers import build
-from srlib.networks.modules import EdgeEnhancer, RefineLayer, Sobel
-from srlib.networks.rrdb import RRDB
+from srlib.networks.base import build
+from srlib.networks.mfsr import RRDB, EdgeEnhancer, RefineLayer
+from srlib.networks.modules import Sobel
 
 WIRINGS = (None, "series", "parallel")
 EVERY_KIND = [MFSR(2, 12, refine, edge) for refine in WIRINGS for edge in WIRINGS] + [

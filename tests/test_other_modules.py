@@ -16,8 +16,8 @@ from spandrel.architectures.ESRGAN import ESRGAN
 from torch import nn
 
 import srlib
+from srlib.accel import tiling
 from srlib.commands.cli import main
-from srlib.engine import tiling
 from srlib.errors import SrlibWarning
 
 PHOTO = (data.astronaut()[:336, :504] / 255).astype(np.float32)  # each side divides by 7, 8 and 12

@@ -9,12 +9,13 @@ from torch import nn
 import srlib
 from srlib.data.pairs import read_pairs
 from srlib.data.sets import ImageSet
-from srlib.engine.checkpoints import load_checkpoint
 from srlib.engine.recipes import FAST, RECIPES
-from srlib.engine.starting import is_trained, was_overwritten
 from srlib.networks import MFSR, SRGAN
-from srlib.networks.layers import bicubic_skip, build
+from srlib.networks.base import build
+from srlib.networks.layers import bicubic_skip
 from srlib.networks.mfsr import MFSRNetwork
+from srlib.runs.starting import is_trained, was_overwritten
+from srlib.weights.checkpoints import load_checkpoint
 
 TINY = FAST.sized(4, 1, batch=2, patch=8, discriminator_width=4)
 AMFSR = MFSR(1, 4, "parallel", "parallel", skip=True)

@@ -7,14 +7,14 @@ import pandas as pd
 import pytest
 
 import srlib
+from srlib.commands.cells import plan, replay
 from srlib.engine.recipes import FAST
+from srlib.runs.stores import PublishedStore
 from srlib.storage import CHECKOUT, read_json
 from srlib.study import tables
-from srlib.study.cells import plan, replay
 from srlib.study.ledger import Ledger
 from srlib.study.listings import complete_profiles
 from srlib.study.profiles import results_folder
-from srlib.study.stores import PublishedStore
 
 NOTEBOOKS = sorted((CHECKOUT / "notebooks").glob("*.ipynb"))
 README = (CHECKOUT / "README.md").read_text(encoding="utf-8")

@@ -4,14 +4,14 @@ import shutil
 
 import pytest
 
+from srlib.commands import publishing
+from srlib.commands.cells import plan, replay
 from srlib.errors import SrlibError
+from srlib.runs.records import read_record, write_record
 from srlib.storage import CHECKOUT, read_json, write_json
-from srlib.study import publishing
-from srlib.study.cells import plan, replay
 from srlib.study.ledger import Ledger
 from srlib.study.listings import Listing, complete_profiles
 from srlib.study.notebook import Study
-from srlib.study.records import read_record, write_record
 
 QUICK = CHECKOUT / "results" / "quick"
 

@@ -14,10 +14,10 @@ import torch.nn.functional as F
 from conftest import is_a_sample
 
 import srlib
-from srlib.engine.checkpoints import load_checkpoint
-from srlib.engine.step import TrainingStep
+from srlib.engine.loop import TrainingStep
 from srlib.networks import srgan
-from srlib.study.records import read_record
+from srlib.runs.records import read_record
+from srlib.weights.checkpoints import load_checkpoint
 
 FIXTURES = Path(__file__).parent / "fixtures" / "0.1.0"
 EXPECTED = json.loads((FIXTURES / "expected.json").read_text())

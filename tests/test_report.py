@@ -5,7 +5,8 @@ import nbformat
 import pandas as pd
 import pytest
 
-from srlib.study import plots, report
+from srlib.commands import report
+from srlib.study import plots
 from srlib.study.controls import Control
 from srlib.study.notebook import Study
 from srlib.study.verdicts import Part

@@ -6,11 +6,10 @@ from pathlib import Path
 import nbformat
 import pytest
 
-from srlib.commands import reproduce
+from srlib.commands import reproduce, runner
 from srlib.commands.environment import environment_with, requirements
 from srlib.errors import SrlibError
 from srlib.storage import CHECKOUT
-from srlib.study import runner
 
 NOTEBOOKS = sorted((CHECKOUT / "notebooks").glob("*.ipynb"))
 

@@ -16,20 +16,20 @@ from skimage import data
 from skimage.metrics import peak_signal_noise_ratio
 
 import srlib
+from srlib.accel import tiling
 from srlib.commands.address import set_address
 from srlib.commands.cli import main
 from srlib.data.resize import shrink
 from srlib.data.routing import Router
 from srlib.data.sets import require_disjoint
-from srlib.engine import tiling
-from srlib.engine.checkpoints import load_checkpoint
 from srlib.engine.detail import DetailFeatures, energy_loss
 from srlib.engine.recipes import FAST, Loss
 from srlib.networks import MFSR, MMSR, Bicubic
-from srlib.networks.weights import SHIPPED
 from srlib.storage import CHECKOUT
 from srlib.study import widgets
 from srlib.study.profiles import QUICK
+from srlib.weights.checkpoints import load_checkpoint
+from srlib.weights.files import SHIPPED
 
 
 @pytest.mark.parametrize("name", SHIPPED)

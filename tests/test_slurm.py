@@ -10,9 +10,9 @@ import time
 import pytest
 
 from srlib import SrlibError
-from srlib.engine.checkpoints import load_checkpoint
+from srlib.runs.slurm import SlurmExecutor
 from srlib.storage import CHECKOUT
-from srlib.study.slurm import SlurmExecutor
+from srlib.weights.checkpoints import load_checkpoint
 
 pytestmark = pytest.mark.slurm
 

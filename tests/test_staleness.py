@@ -19,18 +19,19 @@ import torch.nn.functional as F
 from torch import nn
 
 import srlib
+from srlib.commands import cells
 from srlib.data import pairs, patches, texture
-from srlib.engine import losses, metrics, optimisers, samples, staleness
+from srlib.engine import losses, metrics, optimisers
+from srlib.engine.loop import TrainingStep
 from srlib.engine.recipes import FAST, Stage
-from srlib.engine.trainer import TrainingStep
 from srlib.networks import MFSR, SRGAN, Bicubic, mfsr, modules, rrdb
-from srlib.reach import Reach
+from srlib.runs import job_code, samples, staleness
+from srlib.runs.reach import Reach
+from srlib.runs.records import read_record
 from srlib.storage import CHECKOUT
-from srlib.study import cells, job_code
 from srlib.study.experiments import Arm
 from srlib.study.notebook import Study
 from srlib.study.profiles import SMOKE
-from srlib.study.records import read_record
 
 PROFILE = replace(SMOKE, seeds=1, metrics=("psnr",))
 TEST, AMFSR = replace(SMOKE.ablation_test, limit=1), MFSR(1, 4, "parallel", "parallel", skip=True)
@@ -90,7 +91,7 @@ def test_an_unfinished_run_is_not_resumed_under_other_code(out, monkeypatch):
 
     with monkeypatch.context() as edit:
         edit.setitem(losses.NORMS, "mse", F.l1_loss)
-        edit.setattr("srlib.study.workshop.save_model", None)  # so that it stops with its checkpoint and no record
+        edit.setattr("srlib.runs.workshop.save_model", None)  # so that it stops with its checkpoint and no record
         with pytest.raises(TypeError):
             run(plan)
     resumed, _ = run(plan)

@@ -9,12 +9,12 @@ from torch import nn
 from torchvision.models import vgg
 from torchvision.transforms.functional import normalize
 
+from srlib.engine.loop import Trainee, TrainingStep
 from srlib.engine.losses import VGGFeatures, adversarial_terms, grams, relativistic_loss
 from srlib.engine.optimisers import Optimiser, orthogonalise
 from srlib.engine.recipes import FAST, PAPER, Loss, Stage
-from srlib.engine.step import Trainee, TrainingStep
 from srlib.networks import MFSR
-from srlib.networks.layers import build
+from srlib.networks.base import build
 
 CPU = torch.device("cpu")
 
@@ -74,9 +74,11 @@ def test_stage_2_steps_equal_a_plain_loop_over_eq_4():
     loss = Loss(perceptual=1e-3, adversarial=0.3, pixel=2.0, edge=0.5, backbone="vgg16")
     stage = Stage(3, loss, rate=1e-3, ema=0.9, discriminator_width=4)
     step = TrainingStep(Trainee(build(MFSR(1, 4, "parallel", "parallel"), 0), 0), stage, 0, CPU)
-    generator, critic, average = (copy.deepcopy(part) for part in (step.trainee, step.critic, step.trainee))
+    generator, critic, average = (
+        copy.deepcopy(part) for part in (step.trainee, step.objective.discriminator, step.trainee)
+    )
     adams = [torch.optim.Adam(part.parameters(), 1e-3, (0.9, 0.99)) for part in (generator, critic)]
-    features, random = (lambda images: step.features(images, ["conv5"])["conv5"]), torch.Generator().manual_seed(0)
+    features, random = (lambda images: step.objective.vgg(images, ["conv5"])["conv5"]), torch.Generator().manual_seed(0)
     for _ in range(3):
         lr, hr = torch.rand(3, 3, 8, 8, generator=random), torch.rand(3, 3, 32, 32, generator=random)
         step(lr, hr, torch.tensor(1.0), torch.tensor(0.75))
@@ -89,7 +91,11 @@ def test_stage_2_steps_equal_a_plain_loop_over_eq_4():
             adam.step()
         for kept, new in zip(average.parameters(), generator.parameters(), strict=True):
             kept.data = 0.75 * kept.data + 0.25 * new.data
-    for ours, plain in ((step.trainee, generator), (step.critic, critic), (step.average, average)):
+    for ours, plain in (
+        (step.trainee, generator),
+        (step.objective.discriminator, critic),
+        (step.average.module, average),
+    ):
         errors = torch.cat([(a - b).flatten() for a, b in zip(ours.parameters(), plain.parameters(), strict=True)])
         assert errors.abs().mean() < 2e-5  # a step moves a weight by about 1e-3
 

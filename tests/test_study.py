@@ -12,10 +12,10 @@ from PIL import Image
 from torch import nn
 
 import srlib
+from srlib.commands import publishing
 from srlib.data.sets import ImageSet
-from srlib.engine.workers import LocalExecutor
 from srlib.networks import Bicubic
-from srlib.study import publishing
+from srlib.runs.workers import LocalExecutor
 from srlib.study.experiments import Arm
 from srlib.study.notebook import Study
 from srlib.study.profiles import SMOKE

@@ -5,12 +5,12 @@ from skimage import data, metrics
 from torch import nn
 
 import srlib
+from srlib.accel import tiling
+from srlib.accel.memory import peak_bytes
 from srlib.data.tiles import Tile
-from srlib.engine import tiling
-from srlib.engine.memory import peak_bytes
 from srlib.engine.recipes import FAST
 from srlib.networks import EDSR, MFSR, SRGAN, VDSR, Bicubic, EnhanceNet
-from srlib.networks.layers import build
+from srlib.networks.base import build
 
 
 def whole(network, image):

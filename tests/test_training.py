@@ -11,12 +11,12 @@ from torch import nn
 import srlib
 from srlib.commands.cli import main
 from srlib.data.sets import ImageSet
-from srlib.engine import trainer
 from srlib.engine.health import diagnose
+from srlib.engine.loop import TrainingStep
 from srlib.engine.recipes import FAST, Loss
-from srlib.engine.step import TrainingStep
 from srlib.networks import MFSR, SRGAN
-from srlib.networks.layers import build
+from srlib.networks.base import build
+from srlib.runs import stages
 
 TINY = FAST.sized(6, 4, batch=2, patch=8, discriminator_width=4)
 AMFSR = MFSR(1, 4, "parallel", "parallel", skip=True)
@@ -44,7 +44,7 @@ def test_a_resumed_run_equals_an_unbroken_one_bit_for_bit(model, stop_at, photos
             raise KeyboardInterrupt
         return take_step(*arguments)
 
-    monkeypatch.setattr(trainer, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(stages, "CHECKPOINT_SECONDS", 0)
     monkeypatch.setattr(TrainingStep, "__call__", interrupt_once)
     with pytest.raises(KeyboardInterrupt):
         train("broken")

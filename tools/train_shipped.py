@@ -16,7 +16,7 @@ from srlib.data.images import Picture, read_rgb, write_png
 from srlib.data.sets import ImageSet
 from srlib.engine.recipes import FAST, Loss
 from srlib.networks import MFSR
-from srlib.networks.weights import SHIPPED
+from srlib.weights.files import SHIPPED
 
 NETWORK = MFSR(blocks=5, width=32, refine="parallel", edge="parallel", skip=True)
 TRAINING, SELECTION = ImageSet("DIV2K-train", stop=-8), ImageSet("DIV2K-train", start=-8)

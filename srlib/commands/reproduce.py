@@ -66,7 +66,7 @@ def main(argv: Sequence[str]) -> int:
     if (python := environment_with("notebooks")) != sys.executable:
         os.execv(python, [python, "-P", "-m", "srlib.commands.reproduce", *argv])
 
-    from srlib.study import publishing, runner
+    from srlib.commands import publishing, runner
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop)
@@ -81,7 +81,7 @@ def _stop(number: int, _: object) -> None:
     """Leave without unwinding papermill's event loop, which would print a traceback."""
     import psutil
 
-    from srlib.engine.workers import SECONDS_TO_SAVE
+    from srlib.runs.workers import SECONDS_TO_SAVE
 
     workers = []
     for process in psutil.Process().children(recursive=True):

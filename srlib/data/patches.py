@@ -8,6 +8,7 @@ from filelock import FileLock
 from torch import Tensor
 from tqdm.auto import tqdm
 
+from srlib.data.damage import Damage
 from srlib.data.pairs import read_pairs
 from srlib.data.resize import SCALE
 from srlib.data.routing import TextureClass
@@ -46,6 +47,12 @@ class Patches:
         """Hold the pixels on a GPU if they take little of it, so that a batch needs no copy."""
         if self.pixels.nbytes < torch.cuda.mem_get_info(device)[0] / 8:
             self.pixels = self.pixels.to(device)
+
+    def draw(
+        self, rng: np.random.Generator, batch: int, device: torch.device, damage: Damage | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """A batch of LR patches and their HR patches, as N×3×H×W floats in 0–1."""
+        return self.cut(self.choose(rng, batch), device)
 
     def choose(self, rng: np.random.Generator, batch: int) -> Tensor:
         """Where a batch lies: 2×N×3 integers, for LR and HR, of (first pixel, step down, step across).

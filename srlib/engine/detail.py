@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from srlib.engine.backbones import lpips_heads
-from srlib.engine.losses import VGGFeatures
+from srlib.engine.features import VGGFeatures
+from srlib.weights.pretrained import lpips_heads
 
 LAYERS = {"relu1": 64, "relu2": 128, "relu3": 256, "relu4": 512}  # LPIPS's fifth only added time in our trials
 TEXTURED = 3  # the finest of them

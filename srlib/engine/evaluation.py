@@ -21,7 +21,7 @@ from srlib.devices import naming_lack_of_memory
 from srlib.engine.metrics import Scorer
 from srlib.engine.upscaling import upscale
 from srlib.errors import SrlibError, about, some_of
-from srlib.networks.weights import ModelLike, as_model
+from srlib.weights.files import ModelLike, as_model
 
 
 class Incomplete(SrlibError):

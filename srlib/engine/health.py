@@ -7,11 +7,14 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from srlib.accel.tiling import NotFinite
 from srlib.data.pairs import Pair
-from srlib.engine.tiling import NotFinite
+from srlib.devices import device_of
+from srlib.engine.losses import Objective
 from srlib.engine.upscaling import upscale
 
 COLOUR_BLOCK = 16  # HR pixels: over this many, invented texture averages out and a colour cast does not
+LEAST_VGG_SIDE = 32
 COLLAPSE_LEVELS = 6.0
 DIVERGENCE_DB = 6.0  # a sound perceptual stage gives up 1 to 4 dB
 
@@ -32,6 +35,19 @@ def watch(network: nn.Module, pairs: list[Pair]) -> dict[str, float]:
     of_pixels, of_blocks = np.mean(squares, axis=0).tolist()
     # No finer than 8-bit rounding, so that a flat image stays finite.
     return {"rgb_psnr": 10 * math.log10(255**2 / max(of_pixels, 1 / 12)), "colour_error": math.sqrt(of_blocks)}
+
+
+@torch.no_grad()
+def vgg_distance(network: nn.Module, pairs: list[Pair], objective: Objective) -> float:
+    """The mean of Eq. 5 over these images."""
+    distances = []
+    for pair in pairs:
+        pixels = np.stack([upscale(pair.lr, network, quiet=True), pair.hr])
+        images = torch.from_numpy(pixels).to(device_of(objective)).permute(0, 3, 1, 2) / 255
+        short_by = [max(LEAST_VGG_SIDE - side, 0) for side in pair.hr.shape[:2]]
+        sr, hr = F.pad(images, (0, short_by[1], 0, short_by[0]), "replicate").chunk(2)
+        distances.append(float(objective.perceptual(sr, hr)))
+    return float(np.mean(distances))
 
 
 def diagnose(first: dict[str, float], last: dict[str, float]) -> tuple[str, str]:

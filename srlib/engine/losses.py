@@ -1,23 +1,62 @@
-"""The terms of AMFSR's Eqs. 2–7, and those that its peers have in their place."""
+"""The loss: AMFSR's Eqs. 2–7, what its peers have in their place, and terms of your own."""
 
-from collections.abc import Collection
-from math import gcd
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from srlib.engine.backbones import pretrained_convs
-from srlib.engine.recipes import Loss
-from srlib.networks.layers import conv
+from srlib.engine.detail import DetailFeatures, FeatureDiscriminator, energy_loss
+from srlib.engine.features import NORMS, VGGFeatures, feature_terms
+from srlib.engine.recipes import Stage, Term
+from srlib.errors import SrlibError
+from srlib.networks.base import build, copy_of
+from srlib.networks.srgan import Discriminator
 
-NORMS = {"mse": F.mse_loss, "l1": F.l1_loss}
-VGG_CONVS_PER_SCALE = {"vgg16": (2, 2, 3, 3, 3), "vgg19": (2, 2, 4, 4, 4)}
-# The layers that each kind of perceptual loss compares, with their weights. "conv5" is the last conv of scale 5.
-FEATURE_LAYERS = {"esrgan": {"conv5": 1.0}, "srgan": {"relu5": 1.0}, "enhancenet": {"pool2": 0.2, "pool5": 0.02}}
-TEXTURE_PATCH = 16
-# EnhanceNet's weights are for Gram matrices summed over a patch, and ours are averaged.
-TEXTURE_LAYERS = {"relu1_1": 3e-7 * 256**2, "relu2_1": 1e-6 * 256**2, "relu3_1": 1e-6 * 256**2}
+
+class Objective(nn.Module):
+    """A stage's loss, with the VGG and the discriminator that its terms need."""
+
+    def __init__(self, stage: Stage, seed: int, device: torch.device) -> None:
+        super().__init__()
+        self.loss, self.own = stage.loss, [OwnTerm(term, device) for term in stage.loss.own]
+        if self.loss.perceptual:
+            self.vgg: Any = DetailFeatures() if self.loss.features == "detail" else VGGFeatures(self.loss.backbone)
+        if self.loss.adversarial:
+            self.discriminator = build(lambda: _discriminator_for(stage), seed)
+
+    def forward(self, sr: Tensor, hr: Tensor, edge_image: Tensor | None = None) -> dict[str, Tensor]:
+        """Each term by its name, unweighted."""
+        distance = NORMS[self.loss.pixel_norm]
+        terms = {"pixel": distance(sr, hr)}  # Eq. 6
+        if edge_image is not None:
+            terms["edge"] = distance(edge_image, hr)  # Eq. 7
+        if self.loss.energy:
+            terms["energy"] = energy_loss(sr, hr)
+        fake, real = sr, hr
+        if self.loss.features == "detail":  # the shipped model's, whose discriminator judges VGG's maps
+            fake, real = self.vgg(sr), self.vgg(hr)
+            terms |= self.vgg.terms(fake, real)
+        elif self.loss.perceptual:
+            terms |= feature_terms(self.vgg, sr, hr, self.loss)  # Eq. 5
+        if self.loss.adversarial:
+            # Both players move from the same logits: two passes through the discriminator, not five.
+            logits = self.discriminator(real).float(), self.discriminator(fake).float()
+            terms |= adversarial_terms(*logits, self.loss.relativistic)  # Eqs. 2 and 3
+        for term in self.own:
+            terms[term.name] = term(sr, hr)
+        return terms
+
+    def perceptual(self, sr: Tensor, hr: Tensor) -> Tensor:
+        """Eq. 5 alone, which leaves the discriminator's statistics as they are."""
+        if self.loss.features == "detail":
+            return self.vgg.terms(self.vgg(sr), self.vgg(hr))["perceptual"]
+        return feature_terms(self.vgg, sr, hr, self.loss)["perceptual"]
+
+    def weighted(self, terms: dict[str, Tensor]) -> dict[str, Tensor]:
+        """The summands of Eq. 4. The discriminator's own loss is not among them."""
+        weights = self.loss.weights
+        return {name: weights[name] * term for name, term in terms.items() if name != "discriminator"}
 
 
 def relativistic_loss(favoured: Tensor, other: Tensor) -> Tensor:
@@ -26,67 +65,33 @@ def relativistic_loss(favoured: Tensor, other: Tensor) -> Tensor:
 
 
 def adversarial_terms(real: Tensor, fake: Tensor, relativistic: bool) -> dict[str, Tensor]:
+    """The discriminator's loss and the generator's, from logits. SRGAN's are not relativistic."""
     if relativistic:
         return {"discriminator": relativistic_loss(real, fake), "adversarial": relativistic_loss(fake, real)}
     return {"discriminator": (F.softplus(-real) + F.softplus(fake)).mean(), "adversarial": F.softplus(-fake).mean()}
 
 
-def feature_terms(vgg: "VGGFeatures", sr: Tensor, hr: Tensor, loss: Loss) -> dict[str, Tensor]:
-    """Eq. 5, and EnhanceNet's texture loss if it has weight."""
-    layers, textured = FEATURE_LAYERS[loss.features], TEXTURE_LAYERS if loss.texture else {}
-    ours, theirs = vgg(sr, layers | textured), vgg(hr, layers | textured)
-    if loss.features == "enhancenet":  # which scales each layer's activations to a mean of one
-        means = {name: maps.mean() + 1e-6 for name, maps in theirs.items()}
-        ours, theirs = ({name: side[name] / mean for name, mean in means.items()} for side in (ours, theirs))
-    distances = {
-        "perceptual": [weight * NORMS[loss.feature_norm](ours[name], theirs[name]) for name, weight in layers.items()],
-        "texture": [weight * F.mse_loss(grams(ours[name]), grams(theirs[name])) for name, weight in textured.items()],
-    }
-    return {term: torch.stack(parts).sum() for term, parts in distances.items() if parts}
+class OwnTerm:
+    """Calls a `Term`'s function on plain float32 batches of its own. A module is copied, and is not trained."""
+
+    def __init__(self, term: Term, device: torch.device) -> None:
+        self.name, self.function = term.name, term.function
+        if isinstance(term.function, nn.Module):
+            self.function = copy_of(term.function).to(device).eval().requires_grad_(False)
+
+    def __call__(self, sr: Tensor, hr: Tensor) -> Tensor:
+        copies = (batch.float().clone(memory_format=torch.contiguous_format) for batch in (sr, hr))
+        with torch.autocast(sr.device.type, enabled=False):
+            value = self.function(*copies)
+        if not (isinstance(value, Tensor) and value.is_floating_point()):
+            found = f"a tensor of {value.dtype}" if isinstance(value, Tensor) else f"a {type(value).__name__}"
+            raise SrlibError(f"the loss {self.name} must give a tensor of real numbers, not {found}")
+        if sr.requires_grad and not value.requires_grad:
+            raise SrlibError(f"the loss {self.name} has no gradient: compute it from `sr` in torch, with no detach")
+        return value.float().mean()
 
 
-def grams(maps: Tensor) -> Tensor:
-    """The mean product of each two channels, within each square patch."""
-    side = gcd(TEXTURE_PATCH, *maps.shape[2:])
-    patches = maps.unfold(2, side, side).unfold(3, side, side).movedim(1, 3).flatten(4).flatten(0, 2) / side
-    return patches @ patches.mT
-
-
-class VGGFeatures(nn.Module):
-    """Eq. 5's Conv(·): VGG's maps of ImageNet-normalised pixels."""
-
-    mean: Tensor
-    deviation: Tensor
-
-    def __init__(self, backbone: str) -> None:
-        super().__init__()
-        layers: list[nn.Module] = []
-        self.places: dict[str, int] = {}
-        inputs = 3
-        with torch.device("meta"):  # no random weights are ever drawn
-            for scale, (width, count) in enumerate(
-                zip((64, 128, 256, 512, 512), VGG_CONVS_PER_SCALE[backbone], strict=True), 1
-            ):
-                self.places[f"relu{scale}_1"] = len(layers) + 1
-                for _ in range(count):
-                    layers += [conv(inputs, width), nn.ReLU(inplace=True)]
-                    inputs = width
-                self.places |= {
-                    f"{kind}{scale}": len(layers) + i for i, kind in enumerate(("conv", "relu", "pool"), -2)
-                }
-                layers.append(nn.MaxPool2d(2))
-        self.layers = nn.Sequential(*layers)
-        self.layers.load_state_dict(pretrained_convs(backbone), assign=True)
-        self.register_buffer("mean", torch.tensor([0.485, 0.456, 0.406]).view(3, 1, 1))
-        self.register_buffer("deviation", torch.tensor([0.229, 0.224, 0.225]).view(3, 1, 1))
-        self.requires_grad_(False)
-
-    def forward(self, images: Tensor, names: Collection[str]) -> dict[str, Tensor]:
-        """A conv's own output survives only if it is the deepest that is asked for, since the ReLUs work in place."""
-        wanted, found = {self.places[name]: name for name in names}, {}
-        maps = (images - self.mean) / self.deviation
-        for place in range(max(wanted) + 1):
-            maps = self.layers[place](maps)
-            if place in wanted:
-                found[wanted[place]] = maps
-        return found
+def _discriminator_for(stage: Stage) -> nn.Module:
+    if stage.loss.features == "detail":
+        return FeatureDiscriminator(stage.discriminator_width)
+    return Discriminator(stage.discriminator_depth, stage.discriminator_width)

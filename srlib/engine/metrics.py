@@ -14,11 +14,11 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from srlib.accel.filtering import DirectFiltering
 from srlib.data.images import as_rgb, from_pil
 from srlib.devices import default_device, naming_lack_of_memory, require_memory
-from srlib.engine.backbones import lpips_heads, pretrained_convs, pretrained_file
-from srlib.engine.filtering import DirectFiltering
 from srlib.errors import SrlibError, require_choice
+from srlib.weights.pretrained import lpips_heads, pretrained_convs, pretrained_file
 
 ON_LUMA = {"test_y_channel": True, "color_space": "ycbcr", "crop_border": 4}
 KEPT_FEATURE_BYTES = 2**30

@@ -1,11 +1,15 @@
-"""Adam and Muon, written over whole lists of tensors, with no step that waits for the device."""
+"""Adam, Muon and the moving average, written over whole lists of tensors, with no step that waits for the device."""
 
 from collections import defaultdict
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.amp import GradScaler
+from torch.nn.modules.batchnorm import _NormBase
 from torch.optim.adam import adam
+
+from srlib.networks.base import copy_of
 
 ADAM_BETAS = (0.9, 0.99)
 MUON_MOMENTUM = 0.9
@@ -94,3 +98,30 @@ def orthogonalise(matrices: Tensor) -> Tensor:
         polynomial = torch.baddbmm(gram, gram, gram, beta=-4.7750, alpha=2.0315)
         matrices = torch.baddbmm(matrices, polynomial, matrices, beta=3.4445)
     return matrices
+
+
+class MovingAverage:
+    """`module` is a copy of `live` that follows its weights."""
+
+    def __init__(self, live: nn.Module, has_constant_buffers: bool) -> None:
+        self.module: Any = copy_of(live)
+        self._averaged, self._live = _averaged_tensors(self.module), _averaged_tensors(live)
+        self._other_buffers = [
+            (average, layer, name)
+            for average, layer in zip(self.module.modules(), live.modules(), strict=True)
+            for name in layer._buffers
+            if not (has_constant_buffers or isinstance(layer, _NormBase))
+        ]
+
+    @torch.no_grad()
+    def update(self, decay: Tensor) -> None:
+        torch._foreach_lerp_(self._averaged, self._live, [1 - decay] * len(self._live))
+        for average, layer, name in self._other_buffers:  # by name, since a module may assign them anew
+            value = getattr(layer, name)
+            setattr(average, name, None if value is None else value.detach().clone())
+
+
+def _averaged_tensors(module: nn.Module) -> list[Tensor]:
+    """The weights, and batch norm's statistics, which must fit the averaged weights."""
+    statistics = (t for layer in module.modules() if isinstance(layer, _NormBase) for t in layer.buffers())
+    return [tensor for tensor in (*module.parameters(), *statistics) if tensor.is_floating_point()]

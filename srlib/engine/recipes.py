@@ -1,17 +1,51 @@
 """How a network is trained, as data: the `paper` recipe and the `fast` one."""
 
-from dataclasses import dataclass, replace
-from typing import Any, Literal
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from numbers import Real
+from typing import TYPE_CHECKING, Any, Literal
 
+from srlib.data.damage import Damage
 from srlib.errors import SrlibError, require_choice, require_count
+
+if TYPE_CHECKING:  # reproduce.sh reads the profiles before anything is installed
+    from torch import Tensor
 
 Norm = Literal["mse", "l1"]
 TUNING_DIVISOR = 30
+OUR_TERMS = ("perceptual", "adversarial", "pixel", "edge", "texture", "energy")
+CURVE_COLUMNS = ("arm", "seed", "class", "stage", "step", "discriminator", "rgb_psnr", "colour_error", "vgg_distance")
+
+
+@dataclass(frozen=True)
+class Term:
+    """A loss of your own: `weight` times the mean of `function(sr, hr)`, for N×3×H×W float32 batches in 0–1.
+
+    It joins both stages, or only `stage` 1 or 2. The curve shows it, unweighted, under its `name`.
+    """
+
+    function: "Callable[[Tensor, Tensor], Tensor]"
+    weight: float = 1.0
+    _: KW_ONLY
+    stage: Literal[1, 2] | None = None
+    name: str = ""
+
+    def __post_init__(self) -> None:
+        if isinstance(self.function, type):
+            raise SrlibError(f"a Term takes a module, not its class: write {self.function.__name__}()")
+        if not callable(self.function):
+            raise SrlibError(f"a Term takes a function or a module of (sr, hr), not {self.function!r}")
+        if not (isinstance(self.weight, Real) and 0 <= self.weight < math.inf):
+            raise SrlibError(f"a Term's weight must be a number of at least 0, not {self.weight!r}")
+        require_choice("stage", self.stage, (1, 2, None))
+        named = getattr(self.function, "func", self.function)  # a partial has no name of its own
+        object.__setattr__(self, "name", self.name or getattr(named, "__name__", type(named).__name__).strip("<>"))
 
 
 @dataclass(frozen=True)
 class Loss:
-    """The weights of AMFSR's Eq. 4. A term at 0 is not computed."""
+    """The weights of AMFSR's Eq. 4, and any terms of your `own`. A term at 0 has no part in it."""
 
     perceptual: float = 0.0  # Eq. 5
     adversarial: float = 0.0  # α, Eq. 3
@@ -24,6 +58,7 @@ class Loss:
     pixel_norm: Norm = "mse"
     feature_norm: Norm = "mse"
     backbone: Literal["vgg19", "vgg16"] = "vgg19"
+    own: tuple[Term, ...] = ()
 
     def __post_init__(self) -> None:
         for norm in (self.pixel_norm, self.feature_norm):
@@ -34,9 +69,16 @@ class Loss:
             raise SrlibError("the detail loss has LPIPS's channel weights, which are VGG16's: give backbone='vgg16'")
         if (self.texture or self.features == "detail") and not self.perceptual:
             raise SrlibError("the texture and detail losses need the perceptual loss beside them")
-        weights = (self.texture, self.perceptual, self.adversarial, self.pixel, self.edge, self.energy)
-        if min(weights) < 0 or not any(weights):
-            raise SrlibError(f"loss weights must be at least 0, and one of them above it, not {weights}")
+        names = [*OUR_TERMS, *CURVE_COLUMNS, *(term.name for term in self.own)]
+        for term in self.own:
+            if names.count(term.name) > 1:
+                raise SrlibError(f"the curve has another column called {term.name!r}: give this Term a `name`")
+        if min(self.weights.values()) < 0 or not any(self.weights.values()):
+            raise SrlibError(f"loss weights must be at least 0, and one of them above it, not {self.weights}")
+
+    @property
+    def weights(self) -> dict[str, float]:
+        return {name: getattr(self, name) for name in OUR_TERMS} | {term.name: term.weight for term in self.own}
 
 
 @dataclass(frozen=True)
@@ -53,6 +95,7 @@ class Stage:
     patch: int = 32  # in LR pixels
     discriminator_depth: int = 8
     discriminator_width: int = 64
+    damage: Damage | None = None  # done to the inputs, in place of clean bicubic shrinking
 
     def __post_init__(self) -> None:
         for name in ("steps", "batch", "patch"):
@@ -100,6 +143,28 @@ class Recipe:
         """The same change to both stages, such as `edge=0`."""
         return replace(self, pixel=self.pixel.with_loss(**changes), perceptual=self.perceptual.with_loss(**changes))
 
+    def with_terms(self, terms: Term | Sequence[Term]) -> "Recipe":
+        """With these terms of your own added to the loss."""
+        terms = terms if isinstance(terms, Sequence) else [terms]
+        if not all(isinstance(term, Term) for term in terms):
+            raise SrlibError("give a loss of your own with its weight, as in srlib.Term(my_loss, 0.1)")
+
+        def extended(stage: Stage, number: int) -> Stage:
+            added = [term for term in terms if term.weight and term.stage in (None, number)]
+            return stage.with_loss(own=(*stage.loss.own, *added))
+
+        return replace(self, pixel=extended(self.pixel, 1), perceptual=extended(self.perceptual, 2))
+
+    def require_no_terms_for_stage_2(self, advice: str) -> None:
+        """For a run that ends after stage 1, and would pass over such a term in silence."""
+        for term in self.perceptual.loss.own:
+            if term.stage == 2:
+                raise SrlibError(f"the loss {term.name} is for stage 2, which this run does not reach: {advice}")
+
+    def with_damage(self, damage: Damage | str | bool | None = True) -> "Recipe":
+        """With blurred, noisy and compressed inputs in both stages."""
+        return self.sized(self.pixel.steps, self.perceptual.steps, damage=Damage.of(damage))
+
     def for_tuning(self) -> "Recipe":
         """For weights that are trained already, which the pixel stage's usual rates would shake apart."""
         muon_rate = self.pixel.muon_rate and self.pixel.muon_rate / TUNING_DIVISOR
@@ -117,9 +182,10 @@ class Recipe:
         """This recipe with that peer's own kind of loss. One with no stage 2 gets those steps in stage 1."""
         require_choice("peer", name, PEER_LOSSES)
         pixel, perceptual = PEER_LOSSES[name]
+        pixel = replace(pixel, own=self.pixel.loss.own)
         if perceptual is None:
             return replace(self, pixel=replace(self.pixel, loss=pixel, steps=self.pixel.steps + self.perceptual.steps))
-        perceptual = replace(perceptual, backbone=self.perceptual.loss.backbone)
+        perceptual = replace(perceptual, backbone=self.perceptual.loss.backbone, own=self.perceptual.loss.own)
         return replace(
             self, pixel=replace(self.pixel, loss=pixel), perceptual=replace(self.perceptual, loss=perceptual)
         )

@@ -11,16 +11,16 @@ from PIL import Image
 from torch import Tensor, nn
 from tqdm import tqdm
 
+from srlib.accel.memory import release_memory, reusing_memory
+from srlib.accel.tiling import enlarge
 from srlib.data.images import from_pil, from_unit, require_pixels, split_alpha, to_pil, to_unit
 from srlib.data.pictures import Picture
 from srlib.data.resize import SCALE
 from srlib.data.tiles import Tile
 from srlib.devices import naming_lack_of_memory, require_memory
-from srlib.engine.memory import release_memory, reusing_memory
-from srlib.engine.tiling import enlarge
 from srlib.errors import SrlibError
-from srlib.networks.bicubic import Bicubic
-from srlib.networks.weights import DEFAULT_MODEL, ModelLike, as_model
+from srlib.networks.modules import Bicubic
+from srlib.weights.files import DEFAULT_MODEL, ModelLike, as_model
 
 WORKING_BYTES, WORKING_BYTES_PER_PIXEL = 2**29, 2**13
 ALPHA_TILE = 2**16

@@ -18,13 +18,14 @@ from srlib.data.routing import Router, TextureClass
 from srlib.data.sets import DatasetLike, ImageSet
 from srlib.devices import default_device
 from srlib.engine.recipes import Recipe, recipe_of
-from srlib.engine.training import Trainable, Trained, network_to_train, train
-from srlib.engine.workers import side_by_side
 from srlib.errors import SrlibError
 from srlib.networks import MMSR, SRGAN
 from srlib.networks.mmsr import require_one_each
-from srlib.networks.weights import save_model
+from srlib.runs.training import Trainable, Trained, network_to_train, train
+from srlib.runs.watching import LiveCurves
+from srlib.runs.workers import side_by_side
 from srlib.storage import require_writable
+from srlib.weights.files import save_model
 
 PAPERS_MODELS = ("4-6", "2-2", "4-2")  # §3.2.2, taking the cheaper model where it names two
 X_Y = re.compile(r"(\d+)-(\d+)")
@@ -83,7 +84,9 @@ def train_mmsr(
             )
             for texture, (model, own_recipe) in zip(classes, arms, strict=True)
         ]
-        wait(futures)  # one failed class must not stop the others
+        with LiveCurves() as live:
+            while wait(futures, timeout=1).not_done:  # one failed class must not stop the others
+                live.draw({label: out / f"class-{number}" for number, label in enumerate(router.labels)})
     runs = [future.result() for future in futures]
     shutil.rmtree(out / ".decoded", ignore_errors=True)
     mmsr = MMSR((run.model for run in runs), router)

@@ -16,7 +16,7 @@ from scipy.optimize import OptimizeResult
 from srlib.errors import SrlibError
 from srlib.methods.flock import ALL_PARTS, Flock, Parts
 from srlib.methods.space import Bounds
-from srlib.reach import Reach
+from srlib.runs.reach import Reach
 from srlib.storage import read_json, require_same, write_json
 
 Objective = Callable[[np.ndarray], Any]

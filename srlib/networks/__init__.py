@@ -3,13 +3,16 @@
 `MFSR`, `SRGAN` and the peers are frozen descriptions. Calling one builds the network, as calling a class does.
 """
 
-from srlib.networks.bicubic import Bicubic
-from srlib.networks.discriminator import Discriminator
+from torch import nn
+
+from srlib.networks.base import Description
+from srlib.networks.edsr import EDSR
+from srlib.networks.enhancenet import EnhanceNet
 from srlib.networks.mfsr import MFSR
 from srlib.networks.mmsr import MMSR
-from srlib.networks.peers import EDSR, VDSR, EnhanceNet
-from srlib.networks.presets import PRESETS, count_parameters
-from srlib.networks.srgan import SRGAN
+from srlib.networks.modules import Bicubic
+from srlib.networks.srgan import SRGAN, Discriminator
+from srlib.networks.vdsr import VDSR
 
 __all__ = [
     "EDSR",
@@ -23,3 +26,18 @@ __all__ = [
     "EnhanceNet",
     "count_parameters",
 ]
+
+PRESETS: dict[str, Description] = {
+    "mfsr-small": MFSR(blocks=2, width=32, refine="parallel", edge="parallel"),  # ours: trains on a laptop
+    "amfsr": MFSR(blocks=17, refine="parallel", edge="parallel"),
+    "esrgan": MFSR(blocks=23),
+    "esrgan-17": MFSR(blocks=17),
+    "srgan": SRGAN(blocks=16),
+    "vdsr": VDSR(),
+    "edsr": EDSR(),
+    "enhancenet": EnhanceNet(),
+}
+
+
+def count_parameters(network: nn.Module) -> int:
+    return sum(parameter.numel() for parameter in network.parameters())

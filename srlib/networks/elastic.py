@@ -9,9 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from srlib.errors import SrlibError
-from srlib.networks.layers import view_with
-from srlib.networks.mfsr import MFSRNetwork
-from srlib.networks.rrdb import BLOCK_GAIN
+from srlib.networks.base import view_with
+from srlib.networks.mfsr import BLOCK_GAIN, MFSRNetwork
 
 
 class ElasticTrunk(nn.Module):

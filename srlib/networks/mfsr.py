@@ -1,4 +1,11 @@
-"""ESRGAN, AMFSR and every wiring between them, as one generator (AMFSR Figs. 2 and 3)."""
+"""AMFSR, from its blocks to its output (Figs. 2–5), with ESRGAN and every wiring between the two.
+
+MFSR is the paper's name for ESRGAN with its two modules. AMFSR is the MFSR that its search found.
+
+    image ─ conv1 ─┬─ trunk of RRDBs ─ conv2 ─┬─ upsample ─ conv3 ─ + ─ conv4 ─ output
+      │            └─ refine module ──────────┘                     │
+      └─ edge module ─ edge_upsample ───────────────────────────────┘
+"""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -8,12 +15,94 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from srlib.errors import SrlibError, require_choice
-from srlib.networks.base import Description, Generator
-from srlib.networks.layers import bicubic_skip, contrast_gate, conv, seeded_by_name, start_at_zero
-from srlib.networks.modules import EdgeEnhancer, RefineLayer
-from srlib.networks.rrdb import BLOCK_GAIN, RRDB, SLOPE, start_small, upsampler
+from srlib.networks.base import Description, Generator, seeded_by_name
+from srlib.networks.layers import bicubic_skip, contrast_gate, conv, start_at_zero
+from srlib.networks.modules import Sobel
 
+SLOPE, EDGE_SLOPE = 0.2, 0.01  # of the LeakyReLUs
+RESIDUAL_SCALE = 0.2
+BLOCK_GAIN = 1 + RESIDUAL_SCALE  # an RRDB adds 0.2 of a near copy of its input
+EDGE_BLOCKS = 16
 Wiring = Literal["series", "parallel"] | None
+
+
+class DenseBlock(nn.Module):
+    """Five 3×3 convs, each of which sees the input and all that the earlier ones made."""
+
+    def __init__(self, width: int, growth: int) -> None:
+        super().__init__()
+        self.convs = nn.ModuleList(conv(width + i * growth, growth if i < 4 else width) for i in range(5))
+
+    def forward(self, features: Tensor) -> Tensor:
+        *growing, closing = self.convs
+        seen = features
+        for layer in growing:
+            seen = torch.cat([seen, F.leaky_relu(layer(seen), SLOPE, inplace=True)], dim=1)
+        return torch.add(features, closing(seen), alpha=RESIDUAL_SCALE)
+
+
+class RRDB(nn.Module):
+    """ESRGAN's residual-in-residual dense block."""
+
+    def __init__(self, width: int, growth: int) -> None:
+        super().__init__()
+        self.dense = nn.Sequential(*(DenseBlock(width, growth) for _ in range(3)))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return torch.add(features, self.dense(features), alpha=RESIDUAL_SCALE)
+
+
+class EdgeEnhancer(nn.Module):
+    """The edge module (§3.1): EDCNN, deepened to 16 blocks. A block sees the stem and the block before it."""
+
+    def __init__(self, channels: int, width: int) -> None:
+        super().__init__()
+        self.sobel = Sobel(width)
+        stem = channels + width
+        self.blocks = nn.ModuleList()
+        for number in range(EDGE_BLOCKS):
+            inputs = stem if number == 0 else stem + width
+            outputs = channels if number == EDGE_BLOCKS - 1 else width
+            activation = nn.LeakyReLU(EDGE_SLOPE, inplace=True)
+            self.blocks.append(nn.Sequential(conv(inputs, width, 1), activation, conv(width, outputs)))
+
+    def forward(self, image: Tensor) -> Tensor:
+        stem = seen = torch.cat([image, self.sobel(image)], dim=1)
+        *hidden, last = self.blocks
+        for block in hidden:
+            seen = torch.cat([stem, F.leaky_relu(block(seen), EDGE_SLOPE, inplace=True)], dim=1)
+        return image + last(seen)
+
+
+class RefineLayer(nn.Module):
+    """The refine module (§3.2): a 1×1 conv, then four splits, each convolved with the result of the one before."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.mix = conv(width, width, 1)
+        self.convs = nn.ModuleList(conv(width // 4, width // 4) for _ in range(4))
+
+    def forward(self, features: Tensor) -> Tensor:
+        outputs: list[Tensor] = []
+        for split, layer in zip(self.mix(features).chunk(4, dim=1), self.convs, strict=True):
+            seen = split + outputs[-1] if outputs else split  # Eq. 1
+            outputs.append(F.leaky_relu(layer(seen), SLOPE))
+        return torch.cat(outputs, dim=1)
+
+
+class Doubling(nn.Module):
+    """Nearest ×2, a 3×3 conv and LeakyReLU."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.conv = conv(inputs, outputs)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return F.leaky_relu(self.conv(F.interpolate(features, scale_factor=2)), SLOPE, inplace=True)
+
+
+def upsampler(inputs: int, width: int) -> nn.Sequential:
+    return nn.Sequential(Doubling(inputs, width), Doubling(width, width))
 
 
 @dataclass(frozen=True)
@@ -46,6 +135,8 @@ class MFSR(Description):
 
 
 class MFSRNetwork(Generator):
+    """Its forward pass is `encode`, at low resolution, and then `reconstruct`, at high."""
+
     def __init__(self, config: MFSR) -> None:
         super().__init__()
         self.config = config
@@ -85,16 +176,24 @@ class MFSRNetwork(Generator):
         return maps
 
     def deepen(self, shallow: Tensor, image: Tensor) -> Tensor:
+        """The trunk. The routed AMFSR replaces this with one that looks at the image."""
         return self.trunk(shallow)
 
     def reconstruct(self, maps: dict[str, Tensor]) -> Tensor:
-        return self.reconstruct_with_edges(maps)[0]
-
-    def reconstruct_with_edges(self, maps: dict[str, Tensor]) -> tuple[Tensor, Tensor | None]:
-        """The output, and the parallel edge module's features, which the edge loss (Eq. 7) needs."""
         features = F.leaky_relu(self.conv3(self.upsample(maps["features"])), SLOPE, inplace=True)
-        edges = self.edge_upsample(maps["edges"]) if "edges" in maps else None
-        output = self.conv4(features if edges is None else features + edges)
+        if "edges" in maps:
+            features = features + self.edge_upsample(maps["edges"])
+        output = self.conv4(features)
         if self.config.flat_gate:
             output = output * contrast_gate(maps["image"])
-        return (output + bicubic_skip(maps["image"]) if self.config.skip else output), edges
+        if self.config.skip:
+            output = output + bicubic_skip(maps["image"])
+        return output
+
+
+@torch.no_grad()
+def start_small(trunk: nn.Module) -> None:
+    """ESRGAN's start for its dense blocks: He's variance with the weights scaled by 0.1, and no bias."""
+    for name, parameter in trunk.named_parameters():
+        # Torch draws a conv's weights with a sixth of He's variance.
+        parameter.mul_(0.1 * 6**0.5 if name.endswith("weight") else 0)

@@ -1,35 +1,18 @@
-"""AMFSR's two additions to ESRGAN: the refine layer module (§3.2) and the edge module (§3.1)."""
+"""Fixed filters as modules: Sobel's edge maps, and the bicubic baseline of every table."""
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from srlib.networks.layers import conv
-from srlib.networks.rrdb import SLOPE
+from srlib.data.resize import SCALE, cubic
 
-EDGE_BLOCKS = 16
-EDGE_SLOPE = 0.01
 SOBEL_KERNELS = (
     ((-1, -2, -1), (0, 0, 0), (1, 2, 1)),
     ((-1, 0, 1), (-2, 0, 2), (-1, 0, 1)),
     ((-2, -1, 0), (-1, 0, 1), (0, 1, 2)),
     ((0, 1, 2), (-1, 0, 1), (-2, -1, 0)),
 )
-
-
-class RefineLayer(nn.Module):
-    """A 1×1 conv, then four equal splits, each convolved together with the result of the one before."""
-
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.mix = conv(width, width, 1)
-        self.convs = nn.ModuleList(conv(width // 4, width // 4) for _ in range(4))
-
-    def forward(self, features: Tensor) -> Tensor:
-        outputs: list[Tensor] = []
-        for split, layer in zip(self.mix(features).chunk(4, dim=1), self.convs, strict=True):
-            outputs.append(F.leaky_relu(layer(split + outputs[-1] if outputs else split), SLOPE))  # Eq. 1
-        return torch.cat(outputs, dim=1)
 
 
 class Sobel(nn.Module):
@@ -50,25 +33,30 @@ class Sobel(nn.Module):
         return F.conv2d(image.sum(dim=1, keepdim=True), weight, self.bias, padding=1)
 
 
-class EdgeEnhancer(nn.Module):
-    """EDCNN, deepened to 16 blocks. A block sees the stem and the block before; the result adds to the input."""
+class Bicubic(nn.Module):
+    """MATLAB's bicubic enlargement (a = −0.5, symmetric padding, height first), of any number of channels.
 
-    def __init__(self, channels: int, width: int) -> None:
+    Torch's own has a = −0.75 and scores 0.2 dB more on Set5, so it is not the baseline that papers print.
+    """
+
+    taps: Tensor
+
+    def __init__(self) -> None:
         super().__init__()
-        self.sobel = Sobel(width)
-        stem = channels + width
-        self.blocks = nn.ModuleList(
-            nn.Sequential(
-                conv(stem + (width if i else 0), width, 1),
-                nn.LeakyReLU(EDGE_SLOPE, inplace=True),
-                conv(width, width if i < EDGE_BLOCKS - 1 else channels),
-            )
-            for i in range(EDGE_BLOCKS)
-        )
+        phases = (np.arange(SCALE) + 0.5) / SCALE - 0.5
+        taps = torch.tensor(cubic(np.arange(-2, 3)[:, None] - phases), dtype=torch.float32)
+        self.register_buffer("taps", taps, persistent=False)
 
     def forward(self, image: Tensor) -> Tensor:
-        stem = seen = torch.cat([image, self.sobel(image)], dim=1)
-        *hidden, last = self.blocks
-        for block in hidden:
-            seen = torch.cat([stem, F.leaky_relu(block(seen), EDGE_SLOPE, inplace=True)], dim=1)
-        return image + last(seen)
+        # MATLAB rounds an 8-bit image after each pass. Finer pixels keep their precision.
+        levels = image * 255
+        is_8_bit = ((levels - levels.round()).abs() < 1e-3).flatten(1).all(dim=1)[:, None, None, None]
+        levels = torch.where(is_8_bit, levels.round(), levels)
+        for _ in ("height", "width"):
+            levels = self._widen(levels.mT)
+            levels = torch.where(is_8_bit, (levels + 0.5).floor().clamp(0, 255), levels)
+        return levels / 255
+
+    def _widen(self, image: Tensor) -> Tensor:
+        columns = torch.as_tensor(np.pad(np.arange(image.shape[-1]), 2, "symmetric"), device=image.device)
+        return (image[..., columns].unfold(-1, 5, 1).contiguous() @ self.taps).flatten(-2)

@@ -10,10 +10,9 @@ from torch import Tensor
 
 from srlib.data.routing import Router
 from srlib.errors import SrlibError
-from srlib.networks.fragments import by_fragment, classes_of
-from srlib.networks.layers import build_blank
-from srlib.networks.mfsr import MFSR, MFSRNetwork
-from srlib.networks.rrdb import BLOCK_GAIN
+from srlib.networks.base import build_blank
+from srlib.networks.mfsr import BLOCK_GAIN, MFSR, MFSRNetwork
+from srlib.networks.mmsr import by_fragment, classes_of
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,12 @@ import pandas as pd
 from torch import nn
 
 from srlib.data.routing import Router, TextureClass
-from srlib.engine.recipes import Recipe
+from srlib.engine.recipes import Recipe, Term
 from srlib.errors import SrlibError, require_choice
 from srlib.networks.mmsr import require_one_each
-from srlib.study.jobs import Calculation, Measurement, Training, with_lineages
+from srlib.runs.jobs import Calculation, Measurement, Training, with_lineages
+from srlib.runs.stores import LocalStore, PublishedStore
 from srlib.study.probes import decode_picture
-from srlib.study.stores import LocalStore, PublishedStore
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Arm:
 
     `network` builds the module when called: a description such as `MFSR(17)`, or a class of your own.
     `recipe` is the profile's unless given. With `start`, a deeper arm with elastic depth, stage 1 is that arm's.
-    With `only`, it trains on one class of fragments.
+    With `only`, it trains on one class of fragments. `loss` adds terms of your own to the recipe's loss.
     """
 
     network: Callable[[], nn.Module]
@@ -31,6 +31,7 @@ class Arm:
     recipe: Recipe | None = None
     start: "Arm | None" = None
     only: TextureClass | None = None
+    loss: Term | Sequence[Term] = ()
 
     def __post_init__(self) -> None:
         require_choice("stage", self.stage, (0, 1, 2))

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from srlib.runs.records import NOT_RUN
 from srlib.storage import Damaged, read_json, write_json
 from srlib.study.claims import CLAIMS, CONTROLS
 from srlib.study.controls import Control, need_of
 from srlib.study.profiles import Profile
-from srlib.study.records import NOT_RUN
 from srlib.study.verdicts import ALPHA, COLUMNS, NOT_TESTABLE, NUMBERS, WHOLE, Part, conclude, judge
 from srlib.text import write_csv
 

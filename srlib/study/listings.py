@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from srlib.runs.records import NOT_RUN
 from srlib.storage import replacing
 from srlib.study.profiles import PROFILES, results_folder
-from srlib.study.records import NOT_RUN
 
 
 @dataclass(frozen=True)

@@ -14,23 +14,23 @@ import pandas as pd
 from IPython.display import Markdown, display
 from matplotlib.figure import Figure
 
-from srlib.data.sets import DatasetLike, ImageSet
+from srlib.data.sets import DatasetLike, ImageSet, require_disjoint
 from srlib.engine.metrics import metric_names
 from srlib.errors import SrlibError, require_choice
+from srlib.runs.checks import check_inputs
+from srlib.runs.executors import default_executor, run_jobs
+from srlib.runs.jobs import Measurement, Training, slurm_partition, with_lineages
+from srlib.runs.records import NOT_RUN
+from srlib.runs.stores import LocalStore, PublishedStore
 from srlib.study import plots, tables
-from srlib.study.checks import check_inputs, check_roles
 from srlib.study.claims import CAVEAT, NOTEBOOKS
 from srlib.study.controls import Control, plan_control, resting_on
-from srlib.study.executors import default_executor, run_jobs
-from srlib.study.jobs import Measurement, Training, slurm_partition, with_lineages
 from srlib.study.ledger import CONTROL_COLUMNS, Entry, Ledger, entry_for
 from srlib.study.listings import Listing, complete_profiles
 from srlib.study.parameters import Kind, list_of, whole
 from srlib.study.plans import Plan
 from srlib.study.probes import Output, Scores
 from srlib.study.profiles import PROFILES, Profile, out_folder, results_folder
-from srlib.study.records import NOT_RUN
-from srlib.study.stores import LocalStore, PublishedStore
 from srlib.study.verdicts import COLUMNS, Part
 from srlib.text import markdown_text
 
@@ -225,7 +225,7 @@ class Study(Plan):
 
     def _do_missing(self, store: LocalStore, workers: Executor) -> int:
         """Returns the number of trainings."""
-        check_roles(self.planned, self.profile)
+        self._check_roles()
         jobs = store.missing(self.planned)
         check_inputs(jobs, store)
         timings = [job for job in jobs if job.alone]
@@ -237,6 +237,13 @@ class Study(Plan):
         for job in timings:  # here, with every core and nothing else running
             store.perform(job)
         return sum(isinstance(job, Training) for job in jobs)
+
+    def _check_roles(self) -> None:
+        """No image may serve in two of training, selection and testing."""
+        profile = self.profile
+        if used := dict.fromkeys(images for job in self.planned for images in job.sets):
+            tests = [one for one in used if one not in (profile.train, profile.select, profile.whole_selection)]
+            require_disjoint(training=[profile.train], selection=[profile.select], test=tests)
 
     def _provenance(self, trained_now: int) -> str:
         runs = {run.spec_key: run for job in self.planned for run in job.lineage}

@@ -12,21 +12,21 @@ from torch import nn
 from srlib.data.pairs import Pair
 from srlib.data.routing import Router, TextureClass
 from srlib.data.sets import DatasetLike, ImageSet
-from srlib.engine.fingerprint import describe_network
+from srlib.engine.loop import has_edge_branch
 from srlib.engine.metrics import METRICS
-from srlib.engine.step import has_edge_branch
+from srlib.engine.recipes import Recipe, Stage
 from srlib.errors import SrlibError
 from srlib.methods.mmsr import model_x_y
 from srlib.networks import MFSR, PRESETS, Bicubic
-from srlib.networks.base import Description
-from srlib.networks.layers import build
+from srlib.networks.base import Description, build
 from srlib.networks.mfsr import Wiring
 from srlib.networks.mmsr import require_one_each
+from srlib.runs.jobs import Assembled, Calculation, Job, Measurement, Probe, Snapshot, Training, Untrained
+from srlib.runs.keys import describe_function, describe_network
+from srlib.runs.stores import LocalStore, PublishedStore
 from srlib.study.experiments import Arm, Calculations, Experiment, RoutedArm
-from srlib.study.jobs import Assembled, Calculation, Job, Measurement, Probe, Snapshot, Training, Untrained
-from srlib.study.probes import Output, Scores, describe_function, describe_probe
+from srlib.study.probes import Output, Scores, describe_probe
 from srlib.study.profiles import Profile
-from srlib.study.stores import LocalStore, PublishedStore
 from srlib.study.timing import time_networks
 
 Arms = Mapping[str, Arm | RoutedArm]
@@ -207,7 +207,9 @@ class Plan:
             description, has_edge_loss = describe_network(network), has_edge_branch(network)
             snapshot = Snapshot(arm.network)
             origins = [Untrained(snapshot, description, seed) for seed in range(seeds)]
-        recipe = arm.recipe or self.profile.recipe
+        recipe = _with_copied_terms((arm.recipe or self.profile.recipe).with_terms(arm.loss))
+        if arm.stage == 1:
+            recipe.require_no_terms_for_stage_2("give the Arm stage=2")
         recipe = recipe if has_edge_loss else recipe.with_loss(edge=0.0)  # or one run would have two keys
         train, select = self.profile.train, self.profile.select
         if arm.only:
@@ -219,3 +221,13 @@ class Plan:
         for stage in (recipe.pixel, recipe.perceptual)[: arm.stage]:
             subjects = [Training(subject, train, stage, select, only=arm.only) for subject in subjects]
         return subjects
+
+
+def _with_copied_terms(recipe: Recipe) -> Recipe:
+    """A cell may change a loss's globals between the plan and the run."""
+
+    def copied(stage: Stage) -> Stage:
+        terms = [replace(term, function=Snapshot(term.function).load().func) for term in stage.loss.own]
+        return stage.with_loss(own=tuple(terms))
+
+    return replace(recipe, pixel=copied(recipe.pixel), perceptual=copied(recipe.perceptual))

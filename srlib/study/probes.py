@@ -1,26 +1,22 @@
 """What a measurement does with one image: score it, keep its output, or run a function from a notebook."""
 
-import ast
 import base64
-import dis
-import inspect
-import textwrap
-from dataclasses import asdict, dataclass, fields, is_dataclass
-from types import CodeType, FunctionType, ModuleType
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import imagecodecs
 import numpy as np
-from torch import nn
+import torch
+from torch import Tensor, nn
 
-from srlib.data.pairs import Pair
+from srlib.data.pairs import Pair, read_pairs
 from srlib.data.resize import SCALE
 from srlib.data.texture import vsp
-from srlib.engine.metrics import Scorer
+from srlib.engine.metrics import METRICS, Scorer
 from srlib.engine.upscaling import upscale
-from srlib.errors import SrlibError
-from srlib.reach import Reach, is_a_librarys_function, owner_of
-from srlib.storage import digest
+from srlib.runs import samples
+from srlib.runs.keys import describe_function
+from srlib.runs.staleness import Code
 
 
 @dataclass(frozen=True)
@@ -29,6 +25,9 @@ class Scores:
 
     def __call__(self, network: nn.Module, pair: Pair) -> dict[str, float]:
         return Scorer(self.metrics)(upscale(pair.lr, network, quiet=True), pair.hr)
+
+    def code(self) -> Code:
+        return samples.code_of("scoring", describe_probe(self), _scores_sample, self)
 
 
 @dataclass(frozen=True)
@@ -43,6 +42,9 @@ class Output:
         top, left = self.corner or busiest_corner(pair.lr, self.side // SCALE) * SCALE
         image = pair.hr if self.of_reference else upscale(pair.lr, network, quiet=True)
         return {"png": encode_picture(image[top : top + self.side, left : left + self.side])}
+
+    def code(self) -> Code:
+        return samples.code_of("picture", [self.of_reference], _output_sample, Output(16, None, self.of_reference))
 
 
 def busiest_corner(lr: np.ndarray, side: int) -> np.ndarray:
@@ -63,67 +65,25 @@ def decode_picture(png: str) -> np.ndarray:
 
 
 def describe_probe(probe: Any) -> dict[str, Any]:
-    return (
-        {"name": type(probe).__name__} | asdict(probe)
-        if isinstance(probe, Scores | Output)
-        else describe_function(probe)
-    )
+    if isinstance(probe, Scores | Output):
+        return {"name": type(probe).__name__} | asdict(probe)
+    return describe_function(probe)
 
 
-def describe_function(function: Any, *arguments: Any) -> dict[str, Any]:
-    """For a job's key. It leaves out the code of srlib's helpers, so that published records outlive edits to those."""
-    if not callable(function):
-        raise SrlibError(f"a study takes a function here, not {function!r}")
-    home = function.__module__ if isinstance(function, FunctionType) else ""
-    return {
-        "name": getattr(function, "__name__", type(function).__name__),
-        "fingerprint": digest(_meaning([function, arguments], home, set())),
-    }
+def _scores_sample(probe: Scores) -> list[float]:
+    with samples.sample_images(max(32, *(METRICS[name].least_side for name in probe.metrics))) as images:
+        return list(probe(_Coarse(), *read_pairs(images)).values())
 
 
-def _syntax(node: Any) -> Any:
-    """A syntax tree without its empty fields, which differ between versions of Python."""
-    if isinstance(node, ast.AST):
-        return [type(node).__name__, {name: _syntax(v) for name, v in ast.iter_fields(node) if v not in (None, [])}]
-    return [_syntax(item) for item in node] if isinstance(node, list) else repr(node)
+def _output_sample(probe: Output) -> list[float]:
+    with samples.sample_images(48) as images:
+        return samples.summary([torch.tensor(decode_picture(probe(_Coarse(), *read_pairs(images))["png"]))])
 
 
-def _meaning(value: Any, home: str, seen: set[FunctionType]) -> Any:
-    """A function's code without its comments, with the helpers and values that it uses from its own module."""
-    value = inspect.unwrap(value) if inspect.isroutine(value) else value
-    if isinstance(value, FunctionType) and value.__module__ == home and value not in seen:
-        seen.add(value)
-        tree = ast.parse(textwrap.dedent(inspect.getsource(value)))
-        used = sorted(_global_names(value.__code__) & value.__globals__.keys())
-        values = {name: value.__globals__[name] for name in used} | dict(inspect.getclosurevars(value).nonlocals)
-        return [_syntax(tree), _meaning([values, value.__defaults__, value.__kwdefaults__], home, seen)]
-    if isinstance(value, type) and value.__module__ == home:
-        return _meaning({n: v for n, v in vars(value).items() if n[:2] != "__" or inspect.isfunction(v)}, home, seen)
-    if isinstance(value, ModuleType | type) or (inspect.isroutine(value) and _has_a_telling_name(value, seen)):
-        return value.__name__
-    if is_dataclass(value) and not isinstance(value, type):
-        value = {"class": type(value).__name__} | {field.name: getattr(value, field.name) for field in fields(value)}
-        if not value.get("divide_trunk"):  # a newer option that is off must not change the keys of stored runs
-            value.pop("divide_trunk", None)
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, dict):
-        return [[str(name), _meaning(item, home, seen)] for name, item in value.items()]
-    if isinstance(value, list | tuple | range):
-        return [_meaning(item, home, seen) for item in value]
-    if value is None or isinstance(value, str | int | float):
-        return value
-    return Reach(value, into_srlib=False).digest
+class _Coarse(nn.Module):
+    """A network that gives the same bits on any machine, and overshoots, as real ones do."""
 
-
-def _has_a_telling_name(routine: Any, seen: set[FunctionType]) -> bool:
-    """Two closures, two objects' methods, or functions of two of the user's files can share a name."""
-    if isinstance(routine, FunctionType):
-        return routine in seen or (owner_of(routine) != "user" and not routine.__closure__)
-    bound_to = getattr(routine, "__self__", None)
-    return bound_to is None or isinstance(bound_to, ModuleType) or is_a_librarys_function(routine)
-
-
-def _global_names(code: CodeType) -> set[str]:
-    names = {step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"}
-    return names.union(*(_global_names(inner) for inner in code.co_consts if inspect.iscode(inner)))
+    def forward(self, lr: Tensor) -> Tensor:
+        sr = lr.repeat_interleave(SCALE, 2).repeat_interleave(SCALE, 3)
+        grain = torch.from_numpy(samples.sample_picture(max(sr.shape[2:])) % 23).permute(2, 0, 1)
+        return 1.3 * sr - 0.1 + grain[:, : sr.shape[2], : sr.shape[3]] / 256

@@ -7,14 +7,13 @@ from multiprocessing import get_context
 import pandas as pd
 import torch
 
+from srlib.accel.memory import reusing_memory
 from srlib.data.resize import SCALE
 from srlib.devices import default_device
-from srlib.engine.memory import reusing_memory
+from srlib.engine.loop import Trainee, TrainingStep
 from srlib.engine.recipes import Recipe
-from srlib.engine.step import Trainee, TrainingStep
-from srlib.engine.workers import LocalExecutor
-from srlib.networks.base import Description
-from srlib.networks.layers import build
+from srlib.networks.base import Description, build
+from srlib.runs.workers import LocalExecutor
 
 Models = Mapping[str, tuple[Description, Recipe]]
 

@@ -10,8 +10,8 @@ from tabulate import tabulate
 
 from srlib.data.sets import PUBLISHED
 from srlib.engine.metrics import METRICS
+from srlib.runs.records import NOT_RUN
 from srlib.storage import CHECKOUT, replacing
-from srlib.study.records import NOT_RUN
 from srlib.study.verdicts import VERDICTS, estimate, seed_means
 from srlib.text import latex_text, markdown_text, write_csv
 

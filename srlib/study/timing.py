@@ -9,11 +9,10 @@ import torch
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
+from srlib.accel.memory import reusing_memory
 from srlib.devices import default_device
-from srlib.engine.memory import reusing_memory
 from srlib.networks import count_parameters
-from srlib.networks.base import Description
-from srlib.networks.layers import build
+from srlib.networks.base import Description, build
 
 
 @torch.no_grad()

@@ -20,8 +20,8 @@ from srlib.data.routing import Router
 from srlib.engine.upscaling import upscale
 from srlib.errors import SrlibError
 from srlib.networks import MMSR
-from srlib.networks.weights import load_model
 from srlib.study import plots
+from srlib.weights.files import load_model
 
 PREVIEW_SIDE = 224  # of the input, so that a slider answers within a second
 

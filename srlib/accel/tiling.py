@@ -1,0 +1,156 @@
+"""The one tiled upscaler: an image of any size through a network, in the memory that there is.
+
+An image is cut into *regions* that fit in memory, and each region into *pieces* that fit in the cache.
+A built-in network's trunk sees a whole region, and only its upsampler works piece by piece, which is exact.
+So the result is exact whenever one region holds the image. Beyond that, regions overlap by a halo.
+Any other module may pool or attend over the image, so it gets the whole of it if that fits in the free memory.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from srlib.accel import gpu
+from srlib.accel.gpu import inference_precision, mixed
+from srlib.accel.layers import with_fast_layers
+from srlib.accel.memory import release_memory
+from srlib.accel.soundness import NotFinite, Seams, check_range, require_finite
+from srlib.accel.trials import Trials, weight_type
+from srlib.data.resize import SCALE
+from srlib.data.routing import Router
+from srlib.data.tiles import Tile
+from srlib.devices import device_of, free_bytes, is_out_of_memory, spare_bytes
+from srlib.errors import SrlibError
+from srlib.networks.base import is_built_in, require_scale
+from srlib.networks.mmsr import MMSR
+from srlib.networks.modules import Bicubic
+
+REGION_BYTES = 1_100_000_000
+REGION_HALO = 32
+TRUNK_MAPS = 11  # maps of its own width that a built-in trunk holds at once, with the holes that they leave
+PIECE_VALUES = {"cpu": 2**18, "cuda": 2**21}  # LR pixels times the network's width
+LEAST_REGION = (3 * REGION_HALO) ** 2
+ALWAYS_WHOLE = 128**2
+SHARE_OF_FREE_MEMORY = 0.75
+
+
+def enlarge(
+    network: nn.Module, whole: Tile, read: Callable[[Tile], Tensor], report: Callable[[float], object], reserved: int
+) -> Iterator[tuple[Tile, Tensor]]:
+    """Yield tiles that cover `whole`, each with its 3×4H×4W output, and `report` the LR pixels done.
+
+    `read` gives a tile's pixels as 1×3×H×W, and the caller will need `reserved` bytes for the result.
+    A tile comes again if its region had to be done again.
+    """
+    device = device_of(network)
+    first_try = torch.float32 if isinstance(network, Bicubic) else inference_precision(device)  # it rounds to 8 bits
+    halo, multiple = _halo(network), 0
+    todo = [(region, first_try) for region in reversed(whole.split(_region_area(network, whole, reserved), halo))]
+    seams = Seams()
+    while todo:
+        region, precision = todo.pop()
+        outer = whole
+        if region != whole:
+            multiple = multiple or _size_multiple(network)
+            outer = region.grown(halo, whole, multiple)
+            release_memory()  # regions differ in size, so one cannot fill the holes of another
+        try:
+            with mixed(device, precision):
+                lr = read(outer).to(device, weight_type(network))
+                if is_built_in(network):
+                    yield from _enlarge_in_pieces(network, lr, region, outer, report)
+                else:
+                    yield from _enlarge_at_once(network, lr, region, outer, seams)
+                    report(region.area)
+        except NotFinite:
+            if precision == torch.float32:
+                raise
+            todo.append((region, torch.float32))  # an overflow
+        except (RuntimeError, MemoryError) as error:
+            if not is_out_of_memory(error):
+                raise
+            if outer.area <= LEAST_REGION or region.area <= REGION_HALO**2:
+                place = "the machine" if device.type == "cpu" else "the GPU"
+                raise SrlibError(f"{place} has too little free memory for even {outer.area} pixels") from None
+            area = region.area // 2
+            todo = [
+                (part, precision) for larger, precision in (*todo, (region, precision)) for part in larger.split(area)
+            ]
+    if _is_unknown(network):
+        seams.mention(whole)
+
+
+def _enlarge_at_once(
+    network: nn.Module, lr: Tensor, region: Tile, outer: Tile, seams: Seams
+) -> Iterator[tuple[Tile, Tensor]]:
+    sr = require_scale(lr, network(lr.clone(memory_format=torch.contiguous_format)))  # it may `view` or change that
+    check_range(lr, require_finite(sr))
+    seams.compare(region, outer, sr[0])
+    for piece in region.split(PIECE_VALUES["cpu"]):
+        yield piece, sr[0, :, *piece.inside(outer, SCALE)]
+
+
+def _enlarge_in_pieces(
+    network: Any, lr: Tensor, region: Tile, outer: Tile, report: Callable[[float], object]
+) -> Iterator[tuple[Tile, Tensor]]:
+    if lr.is_cpu or gpu.is_fast(lr.device):
+        network = with_fast_layers(network)
+    share = 1 / (len(network.trunk) + 2)  # of the work, for a block; the upsampler costs about two
+
+    def report_block(*_: object) -> None:
+        report(share * region.area)
+
+    hooks = [block.register_forward_hook(report_block) for block in network.trunk]
+    try:
+        maps = network.encode(lr)
+    finally:
+        for hook in hooks:
+            hook.remove()
+    for piece in region.split(
+        PIECE_VALUES.get(lr.device.type, PIECE_VALUES["cpu"]) // network.config.width, network.reach
+    ):
+        seen = piece.grown(network.reach, outer)
+        sr = network.reconstruct({name: values[..., *seen.inside(outer)] for name, values in maps.items()})
+        yield piece, require_finite(sr[0, :, *piece.inside(seen, SCALE)])
+        report(2 * share * piece.area)
+
+
+def _is_unknown(network: nn.Module) -> bool:
+    """Whether tiles may change its output, for all that we know."""
+    return not (is_built_in(network) or isinstance(network, MMSR | Bicubic))
+
+
+def _halo(network: nn.Module) -> int:
+    router = getattr(network, "router", None)
+    if not isinstance(router, Router):
+        return REGION_HALO
+    around_fragments = router.fragment + 2 * router.overlap
+    return around_fragments + REGION_HALO if is_built_in(network) else around_fragments
+
+
+def _size_multiple(network: nn.Module) -> int:
+    """A region must keep to the whole image's grid of fragments, or of windows."""
+    router = getattr(network, "router", None)
+    if isinstance(router, Router):
+        return router.fragment
+    return Trials(network).size_multiple() if _is_unknown(network) else 1
+
+
+def _region_area(network: Any, whole: Tile, reserved: int) -> int:
+    budget = min(REGION_BYTES, (spare_bytes() - reserved) // 3)
+    if isinstance(network, MMSR):  # its models see a few fragments at a time, so only the output counts
+        return max(budget // (4 * 4 * 3 * SCALE**2), (4 * _halo(network)) ** 2)
+    if is_built_in(network):
+        pixel_bytes = 4 * TRUNK_MAPS * network.config.width
+        return max(budget // pixel_bytes, min(REGION_BYTES // pixel_bytes, (4 * _halo(network)) ** 2))
+    if whole.area <= ALWAYS_WHOLE:
+        return whole.area
+    if _is_unknown(network) and device_of(network).type == "cuda":  # a card says when it is full, and nothing is lost
+        return whole.area
+    trials = Trials(network)
+    area = max(int(budget / trials.bytes_per_pixel), 2 * LEAST_REGION)
+    if whole.area <= area or not _is_unknown(network):
+        return area
+    return whole.area if trials.bytes_for(whole.area) <= SHARE_OF_FREE_MEMORY * (free_bytes() - reserved) else area

@@ -1,0 +1,71 @@
+"""Reproducing: what each notebook still needs and what that costs, then the run and its report."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+from srlib.commands.cells import execute, plan
+from srlib.commands.report import write_page, write_report
+from srlib.devices import default_device, describe
+from srlib.runs.costs import Costs, in_words
+from srlib.runs.executors import default_executor
+from srlib.runs.jobs import Training, slurm_partition
+from srlib.runs.stores import LocalStore
+from srlib.runs.workers import worker_count
+from srlib.storage import require_writable
+from srlib.study.notebook import Study
+from srlib.study.profiles import out_folder
+
+START_UP_SECONDS = 8  # of a kernel, and again of its workers
+Notebooks = dict[Path, dict[str, Any]]  # each one's parameters
+
+
+def reproduce(notebooks: Notebooks, profile: str, dry_run: bool) -> None:
+    started, out = time.monotonic(), out_folder(profile)
+    if not dry_run:
+        require_writable(out)
+    if slurm_partition() and not dry_run:
+        default_executor(out).shutdown()  # a mistyped partition fails here
+    _announce({path: plan(path, profile, parameters) for path, parameters in notebooks.items()}, dry_run)
+    if dry_run:
+        return
+    for path, parameters in notebooks.items():
+        print(f"\n{path.stem}", flush=True)
+        execute(path, executed := out / "notebooks" / path.name, parameters | {"profile": profile, "compute": True})
+        write_page(executed)
+        report = write_report(profile)
+    print(f"\nDone in {in_words(time.monotonic() - started)}. The verdicts, tables and figures are in {report}")
+
+
+def _announce(studies: dict[Path, Study], list_runs: bool) -> None:
+    first = next(iter(studies.values()))
+    workers, cost, store = worker_count(), Costs(first.profile.search.repeats), LocalStore(first.out)
+    print(f"{first.profile.scale}\non {describe(default_device())}, {workers} at a time\n", flush=True)
+    counted: set[str] = set()
+    total = 0.0
+    for path, study in studies.items():
+        jobs = [job for job in store.missing(study.planned) if job.spec_key not in counted]
+        counted |= {job.spec_key for job in jobs}
+        trainings = [job for job in jobs if isinstance(job, Training)]
+        # A search's later rounds are not known yet. Each costs about what its last planned one does.
+        later = [
+            one
+            for followed in study.followed
+            for job in followed.last_round * followed.rounds_left
+            for one in (job, *job.lineage)
+            if not (isinstance(one, Training) and one.stage.elastic)
+        ]
+        seconds = sum(map(cost, jobs + later)) / min(workers, len(jobs) or 1) + START_UP_SECONDS * (1 + bool(jobs))
+        total += seconds
+        work = f"{len(trainings):3} trainings, {len(jobs) - len(trainings):3} other jobs"
+        work += f", then about {len(later)} jobs in later rounds" * bool(later)
+        print(f"{path.stem:28}{work}, about {in_words(seconds)}", flush=True)
+        for reason in store.reasons(jobs) if list_runs else ():
+            print(f"    {reason}")
+        for job in trainings if list_runs else ():
+            network = ", ".join(f"{name}={value}" for name, value in job.origin.description.items() if value)
+            network = network.removeprefix("class=") + ", edge loss" * bool(job.stage.loss.edge)
+            print(f"    stage {len(job.lineage) + 1}, seed {job.origin.seed}: {network} ({in_words(cost(job))})")
+    print(f"\nAbout {in_words(total)} in all, not counting downloads.", flush=True)
+    if slurm_partition():
+        print(f"That is for this machine. The jobs go to the Slurm partition {slurm_partition()}.", flush=True)

@@ -1,0 +1,79 @@
+"""`srlib train`."""
+
+import argparse
+import runpy
+import sys
+from pathlib import Path
+from typing import Any
+
+import srlib
+from srlib.commands.options import Once
+from srlib.errors import SrlibError
+
+
+def add_to(commands: Any) -> None:
+    train = commands.add_parser("train", help="train a network; run it again to resume")
+    train.set_defaults(run=run)
+    train.add_argument("--data", required=True, action=Once, metavar="DIR", help="a folder of images, or DIV2K-train")
+    train.add_argument(
+        "-o", "--out", required=True, type=Path, action=Once, metavar="RUN", help="gets model.safetensors"
+    )
+    train.add_argument(
+        "--model",
+        action=Once,
+        metavar="NAME",
+        help="mfsr-small (the default), amfsr, esrgan, esrgan-17, srgan, mmsr, vdsr, edsr, enhancenet; "
+        "or, to fine-tune, amfsr-lite-psnr or a weights file",
+    )
+    train.add_argument(
+        "--steps", type=int, metavar="N", help="of the pixel stage; 1000 in the fast recipe; more trains a run further"
+    )
+    train.add_argument("--perceptual-steps", type=int, default=0, metavar="N", help="of stage 2; default 0")
+    train.add_argument("--seed", type=int, default=0, metavar="S")
+    train.add_argument("--recipe", choices=("fast", "paper"), default="fast")
+    train.add_argument("--select", action=Once, metavar="DIR", help="other images, for the curve and best.safetensors")
+    train.add_argument(
+        "--loss",
+        action="append",
+        nargs=2,
+        default=[],
+        metavar=("FILE.py:NAME", "WEIGHT"),
+        help="add your function of (sr, hr) to the loss; may be repeated",
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    options = {name: value for name, value in vars(arguments).items() if name not in ("run", "model")}
+    model = arguments.model or "mfsr-small"
+    try:
+        options["loss"] = [_term(*given) for given in arguments.loss]
+        trained = srlib.train_mmsr(**options) if model == "mmsr" else srlib.train(model=model, **options)
+    except KeyboardInterrupt:
+        out = arguments.out.expanduser()
+        if any(out.glob("*.checkpoint")) or any(out.glob("class-*/*.checkpoint")):
+            raise KeyboardInterrupt(f"the last checkpoint is kept in {out}; the same command goes on from it") from None
+        raise KeyboardInterrupt("no step was saved; the same command starts the run again") from None
+    by_class = trained.curve["rgb_psnr"].groupby(trained.curve.get("class", lambda row: 0))
+    first, last = by_class.first().mean(), by_class.last().mean()
+    images = "selection" if arguments.select else "training"
+    print(
+        f"RGB PSNR on crops of the {images} images: {first:.2f} dB before, {last:.2f} dB after",
+        file=sys.stderr,
+    )
+    print(trained.path)
+    return 0
+
+
+def _term(place: str, weight: str) -> "srlib.Term":
+    file, _, name = place.rpartition(":")
+    if not (file.endswith(".py") and Path(file).is_file()):
+        raise SrlibError(f"--loss {place}: give a file that exists and a name in it, as in losses.py:fft_loss")
+    try:
+        number = float(weight)
+    except ValueError:
+        raise SrlibError(f"--loss {place}: its weight must be a number, not {weight!r}") from None
+    sys.path.append(str(Path(file).resolve().parent))  # it may import the files beside it, as a script does
+    names = runpy.run_path(file)
+    if name not in names:
+        raise SrlibError(f"{file} defines no {name}")
+    return srlib.Term(names[name]() if isinstance(names[name], type) else names[name], number, name=name)

@@ -1,0 +1,1 @@
+"""The machinery round a training: folders, checkpoints, keys, stored records, workers and Slurm."""

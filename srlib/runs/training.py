@@ -1,0 +1,216 @@
+"""`srlib.train`: a network, a set of images and a folder in; weights and a learning curve out."""
+
+import os
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from filelock import FileLock, Timeout
+from torch import nn
+
+from srlib.data.damage import Damage
+from srlib.data.folders import mention
+from srlib.data.pairs import Pair, fragment_pairs, read_pairs
+from srlib.data.patches import Patches
+from srlib.data.routing import TextureClass
+from srlib.data.sets import DatasetLike, ImageSet, require_disjoint
+from srlib.devices import default_device
+from srlib.engine.loop import Trainee
+from srlib.engine.recipes import Recipe, Stage, Term, recipe_of
+from srlib.errors import SrlibError, require_count
+from srlib.networks import PRESETS
+from srlib.networks.base import Description, build, copy_of
+from srlib.runs.keys import describe_network, describe_stage
+from srlib.runs.run_folder import RUN_FILES, Weights, refuse_to_overwrite, save_weights, weights_of
+from srlib.runs.samples import network_code, stage_code, term_code, weights_code
+from srlib.runs.stages import run_stage
+from srlib.runs.staleness import Code
+from srlib.runs.starting import is_trained, was_overwritten
+from srlib.runs.watching import Curve, FolderWatcher, LiveCurves, write_curve
+from srlib.storage import require_writable, sweep
+from srlib.weights.files import NAMES, SHIPPED, ModelLike, as_model, is_whole
+from srlib.weights.foreign import Foreign
+from srlib.weights.pretrained import pretrained_file
+
+WATCHED_CROP = 256
+Trainable = ModelLike | Description | Callable[[], nn.Module]
+
+
+@dataclass(frozen=True)
+class Trained:
+    """The network with its averaged weights, the file that holds them, and the learning curve."""
+
+    model: nn.Module
+    path: Path
+    curve: pd.DataFrame
+
+
+def train(
+    data: DatasetLike,
+    out: str | os.PathLike[str],
+    model: Trainable = "mfsr-small",
+    *,
+    steps: int | None = None,
+    perceptual_steps: int = 0,
+    seed: int = 0,
+    recipe: str | Recipe = "fast",
+    loss: Term | Sequence[Term] = (),
+    damage: Damage | str | bool | None = None,
+    select: DatasetLike | None = None,
+    only: TextureClass | None = None,
+    decoded: Path | None = None,
+) -> Trained:
+    """Train on `data` and write `out/model.safetensors`. Call it again to resume, or with more steps to go further.
+
+    `model` is a preset's name, a description such as `MFSR(blocks=4)`, a shipped model, a weights file, a class, or a
+    module, which is copied and left as it was. Trained weights are fine-tuned, at lower rates, unless `recipe` is a
+    `Recipe`. `steps` is the pixel stage's length, by default the recipe's. `loss` adds terms of your own.
+    `out/curve.csv` and `out/sample.png` follow the images of `select`, or else a few training images.
+    With `select`, the weights that did best on those are kept too, as `out/best.safetensors`.
+    With `only`, both sets are cut down to one class of fragments. `decoded` is a folder that keeps the decoded images.
+    A run that diverges or collapses raises `SrlibError`, and writes no model for that stage.
+    """
+    out, may_tune, recipe = Path(out).expanduser(), isinstance(recipe, str), recipe_of(recipe).with_terms(loss)
+    if damage:
+        recipe = recipe.with_damage(damage)
+    require_count("seed", seed, 0)
+    network = network_to_train(model, recipe.skip, seed)
+    stages = _stages(recipe, steps, perceptual_steps, only)
+    for stage in stages.values():  # fail now, not after stage 1
+        describe_stage(stage)
+        if stage.loss.perceptual:
+            pretrained_file(stage.loss.backbone)
+    images = ImageSet.of(data)
+    watched = _watched_images(images, select, only)
+    trainee = Trainee(network if isinstance(network, nn.Module) else build(network, seed), seed)
+    if not any(parameter.requires_grad for parameter in trainee.parameters()):
+        raise SrlibError(f"{type(trainee.network).__name__} has no parameters to train")
+    refuse_to_overwrite(out, stages, keeps_best=select is not None)
+    with _holding(out):
+        patches = {name: Patches(images, s.patch, decoded or out / ".decoded", only) for name, s in stages.items()}
+        cropped = replace(watched, crop=watched.crop or WATCHED_CROP)
+        pairs = fragment_pairs(watched, only) if only else list(read_pairs(cropped))
+        is_tuning = isinstance(network, nn.Module) and is_trained(network, pairs[:2])
+        if is_tuning and may_tune:
+            stages = _stages(recipe.for_tuning(), steps, perceptual_steps, only)
+            if not getattr(network, "was_loaded", False):
+                mention(f"{out}: these weights look trained, so the rates are low; give a Recipe to choose them")
+        # A new module's random weights cannot be drawn again, so they do not tell one run from another.
+        with_weights = is_tuning or (isinstance(model, nn.Module) and was_overwritten(model))
+        identity: dict[str, Any] = {
+            "network": describe_network(network, with_weights),
+            "image": {name: content[:12] for name, content in images.file_digests.items()},
+            "crop": images.crop,
+            "selection images": watched.digest,
+        }
+        if only:
+            identity["class"] = only.spec
+        code = _code_of(model, network)
+        curve = _run_stages(trainee, stages, patches, pairs, seed, out, identity, code, select is not None)
+    return Trained(trainee.network, out / "model.safetensors", curve)
+
+
+def network_to_train(model: Trainable, skip: bool, seed: int = 0) -> Description | nn.Module:
+    if isinstance(model, str) and model in PRESETS:
+        return replace(PRESETS[model], skip=skip)
+    if isinstance(model, str) and model not in NAMES and not Path(model).expanduser().exists():
+        raise SrlibError(f"{model}: no such weights file, and not one of {', '.join((*PRESETS, *SHIPPED))}")
+    if isinstance(model, Description):
+        return model
+    network = build(model, seed) if callable(model) and not isinstance(model, nn.Module) else copy_of(as_model(model))
+    if isinstance(network, Foreign):
+        raise SrlibError(f"{model}: spandrel's networks can upscale and be scored, but only ESRGAN can be trained here")
+    return network
+
+
+def _stages(recipe: Recipe, steps: int | None, perceptual_steps: int, only: TextureClass | None) -> dict[str, Stage]:
+    require_count("perceptual steps", perceptual_steps, 0)
+    if only:
+        recipe = recipe.within(only.router.fragment)
+    stages = {"pixel": recipe.pixel if steps is None else replace(recipe.pixel, steps=steps)}
+    if perceptual_steps:
+        stages["perceptual"] = replace(recipe.perceptual, steps=perceptual_steps)
+    else:
+        recipe.require_no_terms_for_stage_2("ask for perceptual steps")
+    return stages
+
+
+def _watched_images(images: ImageSet, select: DatasetLike | None, only: TextureClass | None) -> ImageSet:
+    if select is not None:
+        require_disjoint(training=[images], selection=[ImageSet.of(select)])
+        return ImageSet.of(select)
+    return images if only else replace(images, limit=4)
+
+
+@contextmanager
+def _holding(out: Path) -> Iterator[None]:
+    """The folder, for this process alone. Its decoded images stay only for a run that was interrupted."""
+    require_writable(out)
+    try:
+        with FileLock(out / ".lock", timeout=0):
+            sweep(out, RUN_FILES)
+            try:
+                yield
+            except SrlibError:
+                shutil.rmtree(out / ".decoded", ignore_errors=True)
+                raise
+            shutil.rmtree(out / ".decoded", ignore_errors=True)
+    except Timeout:
+        raise SrlibError(f"{out}: another process is training there") from None
+
+
+def _code_of(model: Trainable, network: Description | nn.Module) -> list[Code]:
+    """A module's own operations are in its fingerprint."""
+    if isinstance(network, Description):
+        return [network_code(network)]
+    return [weights_code(network)] if callable(model) and not isinstance(model, nn.Module) else []
+
+
+def _run_stages(
+    trainee: Trainee,
+    stages: dict[str, Stage],
+    patches: dict[str, Patches],
+    watched: list[Pair],
+    seed: int,
+    out: Path,
+    identity: dict[str, Any],
+    code: list[Code],
+    keeps_best: bool,
+) -> pd.DataFrame:
+    curve: Curve = []
+    finished: list[Weights] = []
+    with LiveCurves() as live:
+        for name, stage in stages.items():
+            only = patches[name].only
+            code = code + stage_code(stage, only) + [term_code(term, stage, term.function) for term in stage.loss.own]
+            bar: dict[str, Any] = {"desc": f"{name} stage", "total": stage.steps}
+            if only:
+                bar |= {"desc": f"{only.router.labels[only.number]}, {name} stage", "position": only.number}
+            with closing(FolderWatcher(out, name, curve, live, keeps_best, **bar)) as watcher:
+                outcome = run_stage(
+                    trainee,
+                    stage,
+                    patches[name],
+                    watched,
+                    seed=seed,
+                    device=default_device(),
+                    checkpoint=out / f"{name}.checkpoint",
+                    identity=identity,
+                    code=code,
+                    watcher=watcher,
+                )
+            identity = identity | {f"{name} stage": describe_stage(stage)}  # the next stage holds only after this one
+            curve = curve + [{"stage": name} | point for point in outcome.curve]
+            is_overtaken = name == "pixel" and (out / "perceptual.checkpoint").exists()  # the files may be stage 2's
+            if not is_overtaken:
+                write_curve(out, curve)
+            if outcome.status != "ok":
+                raise SrlibError(f"the {name} stage {outcome.status}: {outcome.reason}. See {out / 'curve.csv'}")
+            if not (is_overtaken and is_whole(out / "model.safetensors")):
+                save_weights(trainee.network, out / "model.safetensors", finished)
+            finished.append(weights_of(trainee.network))
+    return pd.DataFrame(curve)

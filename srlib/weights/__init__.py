@@ -1,0 +1,1 @@
+"""Weight files: ours, other people's, and the pretrained ones behind losses and metrics."""

@@ -1,0 +1,71 @@
+"""A built-in network as plain data, and back. This is what lets a weights file load by itself."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor, nn
+
+from srlib.data.routing import Router
+from srlib.errors import SrlibError
+from srlib.networks import PRESETS
+from srlib.networks.base import build_blank, is_built_in
+from srlib.networks.mmsr import MMSR
+from srlib.networks.modules import Bicubic
+from srlib.networks.routed import RoutedMFSR
+
+DESCRIPTIONS = {kind.__name__: kind for kind in (*map(type, PRESETS.values()), RoutedMFSR)}
+
+
+def blueprint(model: Any) -> dict[str, Any] | None:
+    """None for a module of the user's."""
+    if type(model) is MMSR:
+        models = [blueprint(member) for member in model.models]
+        return {"network": "MMSR", "config": asdict(model.router), "models": models}
+    if type(model) is Bicubic:
+        return {"network": "Bicubic"}
+    return {"network": type(model.config).__name__, "config": asdict(model.config)} if is_built_in(model) else None
+
+
+def is_complete(plan: object) -> bool:
+    """Whether it holds no module of the user's."""
+    if not (isinstance(plan, dict) and "network" in plan):
+        return False
+    members = plan.get("models")
+    return not isinstance(members, list) or all(map(is_complete, members))
+
+
+def require_alike(stored: Any, given: dict[str, Any] | None, path: Path) -> None:
+    """Tensors can fit a network that computes something else, such as one without the skip."""
+    if not (given and isinstance(stored, dict) and stored.get("network") == given["network"]):
+        return
+    config = {"divide_trunk": False} | stored.get("config", {})  # a file from before that option had it off
+    for name, value in json.loads(json.dumps(given.get("config", {}), default=int)).items():
+        if (saved := config.get(name, value)) != value and name not in ("overlap", "shuffle"):
+            raise SrlibError(f"{path}: its {given['network']} has {name}={saved}, and the module has {name}={value}")
+    for members in zip(stored.get("models", ()), given.get("models", ()), strict=False):
+        require_alike(*members, path)
+
+
+def blank_for(plan: dict[str, Any], tensors: dict[str, Tensor], path: Path) -> nn.Module:
+    """The network that a file's header describes. A header cannot claim more memory than the file's tensors have."""
+    try:
+        if _least_values(plan) > sum(tensor.numel() for tensor in tensors.values()):
+            raise ValueError("it is larger than the tensors in the file")
+        return build_blank(lambda: _build(plan))
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise SrlibError(f"{path}: its header describes no network that srlib can build ({error})") from None
+
+
+def _build(plan: dict[str, Any]) -> nn.Module:
+    if plan["network"] == "MMSR":
+        return MMSR(map(_build, plan["models"]), Router(**plan["config"]))
+    return Bicubic() if plan["network"] == "Bicubic" else DESCRIPTIONS[plan["network"]](**plan["config"])()
+
+
+def _least_values(plan: dict[str, Any]) -> int:
+    """Every block has a 3×3 conv from the network's width to itself."""
+    if plan["network"] == "MMSR":
+        return sum(map(_least_values, plan["models"]))
+    return 9 * int(plan["config"]["blocks"]) * int(plan["config"]["width"]) ** 2 if "config" in plan else 0
