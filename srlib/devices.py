@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import psutil
 
@@ -31,6 +31,32 @@ def device_of(model: "torch.nn.Module") -> "torch.device":
     import torch
 
     return next(chain(model.parameters(), model.buffers()), torch.empty(0)).device
+
+
+@contextmanager
+def true_float32() -> Iterator[None]:
+    """No autocast and no TF32, which keeps 10 of float32's 23 bits and is cuDNN's default. All is put back after."""
+    import torch
+
+    backends: Any = torch.backends
+    switches = (backends.cudnn.conv, backends.cudnn.rnn, backends.cuda.matmul, backends.mkldnn.matmul)
+    before = [switch.fp32_precision for switch in switches]
+
+    def choose(precisions: list[str]) -> None:
+        # Torch has older switches for the same things, and raises where the two sets disagree.
+        backends.cudnn.allow_tf32 = precisions[0] == "tf32"
+        backends.cuda.matmul.allow_tf32 = precisions[2] == "tf32"
+        if precisions[3] == "bf16":
+            torch.set_float32_matmul_precision("medium")
+        for switch, precision in zip(switches, precisions, strict=True):
+            switch.fp32_precision = precision
+
+    choose(["ieee"] * len(switches))
+    try:
+        with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
+            yield
+    finally:
+        choose(before)
 
 
 def describe(device: "torch.device") -> str:

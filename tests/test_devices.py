@@ -10,6 +10,7 @@ import torch
 from srlib.accel import gpu
 from srlib.data.patches import Patches
 from srlib.data.sets import ImageSet
+from srlib.devices import true_float32
 from srlib.engine.loop import Trainee, TrainingStep
 from srlib.engine.recipes import FAST, PAPER
 from srlib.networks import MFSR, SRGAN, Bicubic
@@ -85,3 +86,18 @@ def test_a_float16_step_that_overflows_is_skipped(monkeypatch):
     assert all(map(torch.equal, before, take_step.trainee.parameters()))
     assert all(momentum.isfinite().all() for momentum in take_step.optimiser.state["momentum"])
     assert take_step.speed.scaler.get_scale() == 2.0**59
+
+
+@pytest.mark.parametrize("chosen", ["highest", "high", "medium"])
+def test_true_float32_overrides_the_users_choices_and_puts_them_back(chosen):
+    torch.set_float32_matmul_precision(chosen)
+    try:
+        with torch.autocast("cpu", torch.bfloat16):
+            with true_float32():
+                assert not (torch.backends.cudnn.allow_tf32 or torch.backends.cuda.matmul.allow_tf32)
+                assert (torch.eye(2) @ torch.eye(2)).dtype == torch.float32
+            assert (torch.eye(2) @ torch.eye(2)).dtype == torch.bfloat16
+        assert torch.backends.cudnn.allow_tf32
+        assert torch.get_float32_matmul_precision() == chosen
+    finally:
+        torch.set_float32_matmul_precision("highest")
