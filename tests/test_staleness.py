@@ -21,10 +21,10 @@ from torch import nn
 import srlib
 from srlib.commands import cells
 from srlib.data import pairs, patches, texture
-from srlib.engine import losses, metrics, optimisers
+from srlib.engine import features, losses, metrics, optimisers
 from srlib.engine.loop import TrainingStep
 from srlib.engine.recipes import FAST, Stage
-from srlib.networks import MFSR, SRGAN, Bicubic, mfsr, modules, rrdb
+from srlib.networks import MFSR, SRGAN, Bicubic, mfsr
 from srlib.runs import job_code, samples, staleness
 from srlib.runs.reach import Reach
 from srlib.runs.records import read_record
@@ -113,8 +113,8 @@ def from_one_corner(choose):
 
 
 EDITS = {
-    "a slope in the trunk": (rrdb, "SLOPE", 0.21, "network"),
-    "a slope in the edge module": (modules, "EDGE_SLOPE", 0.02, "network"),
+    "a slope in the trunk": (mfsr, "SLOPE", 0.21, "network"),
+    "a slope in the edge module": (mfsr, "EDGE_SLOPE", 0.02, "network"),
     "the initial weights": (mfsr, "start_small", lambda trunk: None, "network"),
     "a loss": (losses.NORMS, "mse", F.smooth_l1_loss, "training step"),
     "Adam's second beta": (optimisers, "ADAM_BETAS", (0.9, 0.999), "training step"),
@@ -126,7 +126,7 @@ EDITS = {
 }
 STAGE_2_EDITS = {
     "the GAN's loss": (losses, "relativistic_loss", lambda a, b: F.softplus(b.mean() - a).mean(), "training step"),
-    "VGG's layer": (losses.FEATURE_LAYERS, "esrgan", {"relu5": 1.0}, "training step"),
+    "VGG's layer": (features.FEATURE_LAYERS, "esrgan", {"relu5": 1.0}, "training step"),
 }
 
 
@@ -208,10 +208,10 @@ def test_a_calculation_is_run_anew_after_an_edit_to_the_srlib_function_that_it_c
         return study.calculate(count, {"": ()})
 
     def count():
-        return pd.DataFrame({"blocks": [len(modules.EdgeEnhancer(3, 2).blocks)]})
+        return pd.DataFrame({"blocks": [len(mfsr.EdgeEnhancer(3, 2).blocks)]})
 
     assert [run(plan)[1], run(plan)[1]] == [["Calculation"], []]
-    monkeypatch.setattr(modules, "EDGE_BLOCKS", 4)
+    monkeypatch.setattr(mfsr, "EDGE_BLOCKS", 4)
     assert run(plan)[0]["blocks"].tolist() == [4]
 
 

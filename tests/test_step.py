@@ -9,8 +9,9 @@ from torch import nn
 from torchvision.models import vgg
 from torchvision.transforms.functional import normalize
 
+from srlib.engine.features import VGGFeatures, grams
 from srlib.engine.loop import Trainee, TrainingStep
-from srlib.engine.losses import VGGFeatures, adversarial_terms, grams, relativistic_loss
+from srlib.engine.losses import adversarial_terms, relativistic_loss
 from srlib.engine.optimisers import Optimiser, orthogonalise
 from srlib.engine.recipes import FAST, PAPER, Loss, Stage
 from srlib.networks import MFSR

@@ -11,9 +11,8 @@ from torch import Tensor, nn
 
 from srlib.engine.recipes import Stage
 from srlib.errors import SrlibError
-from srlib.runs.watching import SAMPLE_COMMENT
 from srlib.weights.checkpoints import steps_of
-from srlib.weights.files import our_header, save_model
+from srlib.weights.files import save_model
 
 RUN_FILES = (
     "model.safetensors",
@@ -26,7 +25,7 @@ RUN_FILES = (
 Weights = dict[str, Tensor]
 
 
-def refuse_to_overwrite(out: Path, stages: Mapping[str, Stage], keeps_best: bool) -> None:
+def refuse_to_overwrite(out: Path, stages: Mapping[str, Stage]) -> None:
     if (out / "model.safetensors").exists() and not (out / "pixel.checkpoint").exists():
         raise SrlibError(
             f"{out} holds a model but no checkpoint to resume; move the model away, or choose another folder"
@@ -42,12 +41,8 @@ def refuse_to_overwrite(out: Path, stages: Mapping[str, Stage], keeps_best: bool
                 f"{out} holds a perceptual stage that began after {steps} pixel steps, so only that stage can go "
                 "further. For a longer pixel stage, copy pixel.checkpoint to another folder and train there"
             )
-    is_ours = {"curve.csv": _is_our_curve, "sample.png": _is_our_sample}
-    if keeps_best:
-        is_ours["best.safetensors"] = _is_our_best
-    for name, check in is_ours.items():
-        if (out / name).exists() and not check(out / name):
-            raise SrlibError(f"{out} holds a {name} that srlib did not write; move it away, or choose another folder")
+    if (out / "curve.csv").exists() and not _is_our_curve(out / "curve.csv"):
+        raise SrlibError(f"{out} holds a curve.csv that srlib did not write; move it away, or choose another folder")
 
 
 def weights_of(network: nn.Module) -> Weights:
@@ -67,15 +62,6 @@ def save_weights(network: nn.Module, path: Path, earlier_stages: Sequence[Weight
 def _is_our_curve(path: Path) -> bool:
     with path.open("rb") as file:
         return file.readline(1000).startswith(b"stage,step,rgb_psnr,colour_error")
-
-
-def _is_our_sample(path: Path) -> bool:
-    with path.open("rb") as file:
-        return SAMPLE_COMMENT in file.read(256)
-
-
-def _is_our_best(path: Path) -> bool:
-    return "best_at" in (our_header(path) or {})
 
 
 def _weights_in(path: Path) -> Weights:

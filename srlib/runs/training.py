@@ -89,7 +89,7 @@ def train(
     trainee = Trainee(network if isinstance(network, nn.Module) else build(network, seed), seed)
     if not any(parameter.requires_grad for parameter in trainee.parameters()):
         raise SrlibError(f"{type(trainee.network).__name__} has no parameters to train")
-    refuse_to_overwrite(out, stages, keeps_best=select is not None)
+    refuse_to_overwrite(out, stages)
     with _holding(out):
         patches = {name: Patches(images, s.patch, decoded or out / ".decoded", only) for name, s in stages.items()}
         cropped = replace(watched, crop=watched.crop or WATCHED_CROP)

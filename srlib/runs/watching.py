@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from importlib.util import find_spec
+from itertools import chain, count
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,7 +25,7 @@ from srlib.errors import SrlibError
 from srlib.networks.base import copy_of
 from srlib.networks.modules import Bicubic
 from srlib.storage import replacing
-from srlib.weights.files import serialised
+from srlib.weights.files import our_header, serialised
 
 Curve = list[dict[str, Any]]
 SAMPLE_SIDE, SAMPLE_ROWS, SAMPLE_GAP = 64, 2, 4  # the side is in LR pixels
@@ -85,7 +86,7 @@ class FolderWatcher(Watcher):
             return
         network = copy_of(like)
         network.load_state_dict(best["weights"])
-        with replacing(self.folder / "best.safetensors") as aside:
+        with replacing(_our_place(self.folder / "best.safetensors", _is_our_best)) as aside:
             aside.write_bytes(serialised(network, best_at={"stage": self.stage, "step": best["step"]}))
 
     def close(self) -> None:
@@ -139,8 +140,23 @@ def write_sample(folder: Path, network: nn.Module, watched: list[Pair]) -> None:
             return
         for column, picture in enumerate([*pictures, pair.hr[: SCALE * SAMPLE_SIDE, : SCALE * SAMPLE_SIDE]]):
             sheet[row * cell :, column * cell :][: picture.shape[0], : picture.shape[1]] = picture
-    with replacing(folder / "sample.png") as aside, aside.open("wb") as file:
+    with replacing(_our_place(folder / "sample.png", is_training_sample)) as aside, aside.open("wb") as file:
         encode_png(file, Picture(sheet[:-SAMPLE_GAP, :-SAMPLE_GAP]), SAMPLE_COMMENT)
+
+
+def _our_place(path: Path, is_ours: Callable[[Path], bool]) -> Path:
+    """`path`, or a numbered name beside it if someone else's file is there."""
+    names = chain([path], (path.with_stem(f"{path.stem}-{number}") for number in count(2)))
+    return next(name for name in names if not name.exists() or is_ours(name))
+
+
+def is_training_sample(path: Path) -> bool:
+    with path.open("rb") as file:
+        return SAMPLE_COMMENT in file.read(256)
+
+
+def _is_our_best(path: Path) -> bool:
+    return "best_at" in (our_header(path) or {})
 
 
 class LiveCurves:
