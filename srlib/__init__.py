@@ -7,6 +7,7 @@ from srlib.exports import on_first_use
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from srlib.data.damage import Damage as Damage
     from srlib.data.resize import shrink as shrink
     from srlib.data.routing import Router as Router
     from srlib.data.routing import TextureClass as TextureClass

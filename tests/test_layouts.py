@@ -52,19 +52,7 @@ def test_only_high_resolution_images_are_references(references, others, tmp_path
 def test_set5s_whole_tree_scores_as_set5(benchmark_data):
     tree = benchmark_data / "benchmark/Set5"
     assert srlib.evaluate("bicubic", tree, "psnr")["psnr"].mean() == pytest.approx(28.43, abs=0.005)
-    assert ImageSet.of(tree).digest == ImageSet("Set5").digest
-
-
-@pytest.mark.parametrize(
-    ("high", "low", "advice"), [("HR/{}", "LR/{}", "give {}/HR"), ("{}_HR", "{}_LR", "a folder of their own")]
-)
-def test_training_refuses_pairs_and_says_how_to_go_on(high, low, advice, photos, tmp_path, capsys):
-    for number in "012":
-        for pattern in (high, low):
-            copy(photos / f"{number}.png", tmp_path / "pairs" / f"{pattern.format(number)}.png")
-    assert main(["train", "--data", str(tmp_path / "pairs"), "-o", str(tmp_path / "run"), "--steps", "1"]) == 1
-    assert advice.format(tmp_path / "pairs") in capsys.readouterr().err.splitlines()[-1]
-    assert not list(tmp_path.glob("run/*.checkpoint"))
+    assert ImageSet.of(tree).files == ImageSet("Set5").files
 
 
 @pytest.mark.parametrize(

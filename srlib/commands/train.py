@@ -14,7 +14,18 @@ from srlib.errors import SrlibError
 def add_to(commands: Any) -> None:
     train = commands.add_parser("train", help="train a network; run it again to resume")
     train.set_defaults(run=run)
-    train.add_argument("--data", required=True, action=Once, metavar="DIR", help="a folder of images, or DIV2K-train")
+    train.add_argument(
+        "--data", required=True, action=Once, metavar="DIR", help="a folder of images or of pairs, or DIV2K-train"
+    )
+    train.add_argument("--lr", action=Once, metavar="DIR", help="their low-resolution twins, to use as the inputs")
+    train.add_argument(
+        "--damage",
+        nargs="?",
+        const="photo",
+        action=Once,
+        metavar="KINDS",
+        help="blur the inputs, add noise and compress them: alone, as in real pictures; or like noise=2-10,jpeg=70",
+    )
     train.add_argument(
         "-o", "--out", required=True, type=Path, action=Once, metavar="RUN", help="gets model.safetensors"
     )
@@ -32,6 +43,7 @@ def add_to(commands: Any) -> None:
     train.add_argument("--seed", type=int, default=0, metavar="S")
     train.add_argument("--recipe", choices=("fast", "paper"), default="fast")
     train.add_argument("--select", action=Once, metavar="DIR", help="other images, for the curve and best.safetensors")
+    train.add_argument("--select-lr", action=Once, metavar="DIR", help="the low-resolution twins of those")
     train.add_argument(
         "--loss",
         action="append",
@@ -43,8 +55,12 @@ def add_to(commands: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    options = {name: value for name, value in vars(arguments).items() if name not in ("run", "model")}
+    options = {name: value for name, value in vars(arguments).items() if name not in ("run", "model", "select_lr")}
     model = arguments.model or "mfsr-small"
+    if arguments.select_lr is not None:
+        if arguments.select is None:
+            raise SrlibError("--select-lr gives the inputs of --select's images, so it needs --select")
+        options["select"] = srlib.ImageSet.of(arguments.select, arguments.select_lr)
     try:
         options["loss"] = [_term(*given) for given in arguments.loss]
         trained = srlib.train_mmsr(**options) if model == "mmsr" else srlib.train(model=model, **options)
@@ -56,6 +72,8 @@ def run(arguments: argparse.Namespace) -> int:
     by_class = trained.curve["rgb_psnr"].groupby(trained.curve.get("class", lambda row: 0))
     first, last = by_class.first().mean(), by_class.last().mean()
     images = "selection" if arguments.select else "training"
+    if arguments.damage:
+        images = f"damaged {images}"
     print(
         f"RGB PSNR on crops of the {images} images: {first:.2f} dB before, {last:.2f} dB after",
         file=sys.stderr,

@@ -15,6 +15,7 @@ IMAGE_SUFFIXES = frozenset(
 RAW_SUFFIXES = frozenset(
     {".dng", ".cr2", ".cr3", ".nef", ".nrw", ".arw", ".raf", ".orf", ".rw2", ".pef", ".srw", ".3fr", ".iiq", ".x3f"}
 )
+SAMPLE_COMMENT = b"bicubic, the network in training, the original"
 
 
 def _refuse(problem: str) -> None:
@@ -41,9 +42,17 @@ def is_named_as_raw(path: Path) -> bool:
     return path.suffix.lower() in RAW_SUFFIXES
 
 
+def is_training_sample(path: Path) -> bool:
+    """Whether it is the picture that a training keeps in its folder, which may lie among the images."""
+    if not (path.name.startswith("sample") and path.is_file() and os.access(path, os.R_OK)):
+        return False
+    with path.open("rb") as file:
+        return SAMPLE_COMMENT in file.read(256)
+
+
 def list_images(folder: Path) -> dict[str, Path]:
     """The images under `folder`, by name."""
-    files = list_files(folder)
+    files = [path for path in list_files(folder) if not is_training_sample(path)]
     mention_other_files(folder, files)
     return by_name(filter(is_named_as_image, files), folder)
 

@@ -1,16 +1,22 @@
-"""A set's images as low- and high-resolution pairs, made by the protocol."""
+"""A set's images as low- and high-resolution pairs: made by the protocol or given, and perhaps damaged."""
 
+import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil
 
 import numpy as np
+from PIL import Image
 
+from srlib.data.damaging import damaged
 from srlib.data.images import read_rgb
 from srlib.data.resize import SCALE, crop_to_scale, shrink
 from srlib.data.routing import TextureClass
 from srlib.data.sets import ImageSet
 from srlib.errors import SrlibError
+
+THUMBNAIL_SIDE = 32
+FAINTEST_EDGES = 1.5  # in 8-bit levels; compression may wipe out fainter ones
 
 
 @dataclass(frozen=True)
@@ -24,21 +30,25 @@ class Pair:
 
 def read_reference(images: ImageSet, name: str, least_side: int = SCALE, purpose: str = "shrinking") -> np.ndarray:
     """One HR image. If it is under `least_side` pixels a side, the error says that `purpose` needs them."""
-    hr = read_rgb(images.files[name])
-    if images.crop:
-        top, left = (max(side - images.crop, 0) // 2 for side in hr.shape[:2])
-        hr = hr[top : top + images.crop, left : left + images.crop]
-    height, width = hr.shape[:2]
-    if min(height, width) < least_side:
-        raise SrlibError(
-            f"{images.files[name]}: {width}×{height} pixels, but {purpose} needs at least {least_side}×{least_side}"
-        )
-    return np.ascontiguousarray(crop_to_scale(hr))
+    whole = read_rgb(images.files[name])
+    return np.ascontiguousarray(whole[_window(images, name, whole, least_side, purpose)])
 
 
 def read_pair(images: ImageSet, name: str, least_side: int = SCALE, purpose: str = "shrinking") -> Pair:
-    hr = read_reference(images, name, least_side, purpose)
-    return Pair(name, shrink(hr), hr)
+    """One HR image with its input. A given input that does not belong to it is an error."""
+    whole = read_rgb(images.files[name])
+    window = _window(images, name, whole, least_side, purpose)
+    hr = np.ascontiguousarray(whole[window])
+    if images.is_paired:
+        rows, columns = (slice(span.start // SCALE, span.stop // SCALE) for span in window)
+        lr = _read_given(images, name, whole)[rows, columns]
+    else:
+        lr = shrink(hr)
+    if images.damage:  # by the name alone, so that every model and every run meets the same picture
+        lr = damaged(
+            lr, None if images.is_paired else hr, images.damage, np.random.default_rng(list(os.fsencode(name)))
+        )
+    return Pair(name, np.ascontiguousarray(lr), hr)
 
 
 def read_pairs(images: ImageSet, least_side: int = SCALE, purpose: str = "shrinking") -> Iterator[Pair]:
@@ -54,10 +64,14 @@ def read_pairs(images: ImageSet, least_side: int = SCALE, purpose: str = "shrink
 
 
 def fragment_pairs(images: ImageSet, only: TextureClass, most: int = 24) -> list[Pair]:
-    """Fragments of one class, a few from each image, for that class's learning curve."""
+    """Fragments of one class, a few from each image, for that class's learning curve.
+
+    As in training, a fragment has the class that it had before any damage.
+    """
     side, found = only.router.fragment, []
+    undamaged = replace(images, damage=None)
     for pair in read_pairs(images):
-        corners = only.corners(pair.lr)
+        corners = only.corners(read_pair(undamaged, pair.name).lr if images.damage else pair.lr)
         for top, left in corners[:: ceil(len(corners) / ceil(most / len(images.files))) or 1]:
             lr, hr = (
                 pixels[scale * top : scale * (top + side), scale * left : scale * (left + side)].copy()
@@ -68,3 +82,48 @@ def fragment_pairs(images: ImageSet, only: TextureClass, most: int = 24) -> list
             break
     only.require(len(found), "selection", least=1)
     return found
+
+
+def _window(images: ImageSet, name: str, whole: np.ndarray, least_side: int, purpose: str) -> tuple[slice, slice]:
+    """The rows and columns to keep: the central crop if there is one, cut at its far sides to a multiple of 4."""
+    height, width = (min(side, images.crop or side) for side in whole.shape[:2])
+    if min(height, width) < least_side:
+        raise SrlibError(
+            f"{images.files[name]}: {width}×{height} pixels, but {purpose} needs at least {least_side}×{least_side}"
+        )
+    top, left = (whole.shape[0] - height) // 2, (whole.shape[1] - width) // 2
+    if images.is_paired:  # a crop cannot begin inside a given pixel
+        top, left = top - top % SCALE, left - left % SCALE
+    return slice(top, top + height - height % SCALE), slice(left, left + width - width % SCALE)
+
+
+def _read_given(images: ImageSet, name: str, hr: np.ndarray) -> np.ndarray:
+    """Where a side of `hr` is no multiple of 4, the input's side may have been rounded down or up."""
+    path, reference = images.lr_file(name), images.files[name]
+    lr, (height, width) = read_rgb(path), hr.shape[:2]
+    if max(abs(SCALE * lr.shape[0] - height), abs(SCALE * lr.shape[1] - width)) >= SCALE:
+        raise SrlibError(
+            f"{path}: {lr.shape[1]}×{lr.shape[0]} pixels, but the input of {reference} must be "
+            f"{width // SCALE}×{height // SCALE}, a quarter of its {width}×{height}"
+        )
+    lr = lr[: height // SCALE, : width // SCALE]
+    if _is_another_picture(lr, crop_to_scale(hr)):
+        raise SrlibError(f"{path}: it does not show the same picture as {reference}")
+    return lr
+
+
+def _is_another_picture(lr: np.ndarray, hr: np.ndarray) -> bool:
+    """Judged by the edges of thumbnails, which outlast blur, noise, compression and another exposure."""
+    size = min(lr.shape[1], THUMBNAIL_SIDE), min(lr.shape[0], THUMBNAIL_SIDE)
+    found, wanted = _edges(lr, size), _edges(hr, size)
+    if wanted @ wanted <= FAINTEST_EDGES**2 * len(wanted):
+        return False
+    share_found = found @ wanted / (wanted @ wanted)
+    by_chance = np.sqrt(found @ found / (wanted @ wanted) / len(wanted))  # large for a noisy copy of a bare sky
+    is_alike = found @ wanted > 0.5 * np.linalg.norm(found) * np.linalg.norm(wanted)
+    return not is_alike and share_found + 3 * by_chance < 0.5
+
+
+def _edges(pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    grey = np.asarray(Image.fromarray(pixels).convert("L").resize(size, Image.Resampling.BILINEAR), float)
+    return np.concatenate([np.diff(grey, axis=0).ravel(), np.diff(grey, axis=1).ravel()])

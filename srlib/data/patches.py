@@ -9,6 +9,7 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from srlib.data.damage import Damage
+from srlib.data.damaging import damaged, margin_for
 from srlib.data.pairs import read_pairs
 from srlib.data.resize import SCALE
 from srlib.data.routing import TextureClass
@@ -25,8 +26,7 @@ class Patches:
     """
 
     def __init__(self, images: ImageSet, size: int, folder: Path, only: TextureClass | None = None) -> None:
-        images.require_unpaired()
-        self.size, self.only = size, only
+        self.size, self.only, self.is_paired = size, only, images.is_paired
         folder = folder / images.digest
         pixels_file, shapes_file = folder / "pixels", folder / "shapes.npy"
         with FileLock(folder.with_suffix(".lock")):
@@ -36,12 +36,21 @@ class Patches:
         self.shapes = np.load(shapes_file)  # each LR image's height and width
         if small := [path for path, shape in zip(images.files.values(), self.shapes, strict=True) if min(shape) < size]:
             raise SrlibError("\n".join(f"{path}: training needs {size * SCALE} pixels a side" for path in small))
-        self.pixels = torch.from_numpy(np.memmap(pixels_file, np.uint8, mode="c")).view(-1, 3)
         lengths = self.shapes.prod(axis=1) * (1 + SCALE**2)
         self.starts = lengths.cumsum() - lengths
+        self._mapped: np.ndarray = np.memmap(pixels_file, np.uint8, mode="c").view(np.ndarray).reshape(-1, 3)
+        self.pixels = torch.from_numpy(self._mapped)
         if only:
             self.corners = np.concatenate([self._corners_in(image, only) for image in range(len(self.shapes))])
-            only.require(len(self.corners), "training")
+            try:
+                only.require(len(self.corners), "training")
+            except SrlibError:
+                self.close()
+                raise
+
+    def close(self) -> None:
+        """Let go of the file, which Windows cannot delete while it is mapped."""
+        del self._mapped, self.pixels
 
     def keep_on(self, device: torch.device) -> None:
         """Hold the pixels on a GPU if they take little of it, so that a batch needs no copy."""
@@ -52,16 +61,32 @@ class Patches:
         self, rng: np.random.Generator, batch: int, device: torch.device, damage: Damage | None = None
     ) -> tuple[Tensor, Tensor]:
         """A batch of LR patches and their HR patches, as N×3×H×W floats in 0–1."""
-        return self.cut(self.choose(rng, batch), device)
+        if damage is None:
+            return self.cut(self.choose(rng, batch), device)
+        spots = self._draw_spots(rng, batch)  # first, so that a seed's patches are the same with damage and without
+        lr = torch.from_numpy(np.stack([self._damaged(spot, damage, rng) for spot in spots.T]))
+        hr = self._cut(self._places(spots)[1].to(self.pixels.device, non_blocking=True), self.size * SCALE, device)
+        return _as_batch(lr, device), hr
 
     def choose(self, rng: np.random.Generator, batch: int) -> Tensor:
         """Where a batch lies: 2×N×3 integers, for LR and HR, of (first pixel, step down, step across).
 
         A flip negates a step and a transposition swaps the two, which gives all eight symmetries.
         """
-        image, top, left = self._draw_corners(rng, batch)
+        return self._places(self._draw_spots(rng, batch))
+
+    def cut(self, places: Tensor, device: torch.device) -> tuple[Tensor, Tensor]:
+        """The LR and HR batches at `places`, as N×3×H×W floats in 0–1."""
+        places = places.to(self.pixels.device, non_blocking=True)
+        return self._cut(places[0], self.size, device), self._cut(places[1], self.size * SCALE, device)
+
+    def _draw_spots(self, rng: np.random.Generator, batch: int) -> np.ndarray:
+        """6×N: each patch's image, top and left, and whether to flip its rows, flip its columns and transpose it."""
+        return np.stack([*self._draw_corners(rng, batch), *rng.integers(2, size=(3, batch))])
+
+    def _places(self, spots: np.ndarray) -> Tensor:
+        image, top, left, flip_rows, flip_columns, transpose = spots
         height, width = self.shapes[image].T
-        flip_rows, flip_columns, transpose = rng.integers(2, size=(3, batch))
         places = []
         for scale, start in ((1, self.starts[image]), (SCALE, self.starts[image] + height * width)):
             last, row = self.size * scale - 1, width * scale
@@ -70,10 +95,25 @@ class Patches:
             places.append(np.stack([first, *np.where(transpose, steps[::-1], steps)], axis=1))
         return torch.from_numpy(np.stack(places))
 
-    def cut(self, places: Tensor, device: torch.device) -> tuple[Tensor, Tensor]:
-        """The LR and HR batches at `places`, as N×3×H×W floats in 0–1."""
-        places = places.to(self.pixels.device, non_blocking=True)
-        return self._cut(places[0], self.size, device), self._cut(places[1], self.size * SCALE, device)
+    def _damaged(self, spot: np.ndarray, damage: Damage, rng: np.random.Generator) -> np.ndarray:
+        """One LR patch. It is damaged with a margin of its neighbours, so that its border is like its middle."""
+        image, top, left, flip_rows, flip_columns, transpose = spot
+        margin, (lr, hr) = margin_for(damage), self._pair(image)
+        square = np.array([top - margin, left - margin, self.size + 2 * margin])
+        patch = _square(lr, *square)
+        if rng.random() >= damage.clean:
+            patch = damaged(patch, None if self.is_paired else _square(hr, *SCALE * square), damage, rng, is_patch=True)
+        patch = patch[margin:-margin, margin:-margin]
+        if flip_rows:
+            patch = patch[::-1]
+        if flip_columns:
+            patch = patch[:, ::-1]
+        return np.ascontiguousarray(patch.swapaxes(0, 1) if transpose else patch)
+
+    def _pair(self, image: int) -> tuple[np.ndarray, np.ndarray]:
+        height, width = self.shapes[image]
+        lr, hr = np.split(self._mapped[self.starts[image] :][: height * width * (1 + SCALE**2)], [height * width])
+        return lr.reshape(height, width, 3), hr.reshape(SCALE * height, SCALE * width, 3)
 
     def _draw_corners(self, rng: np.random.Generator, batch: int) -> tuple[np.ndarray, ...]:
         if self.only:
@@ -84,14 +124,24 @@ class Patches:
 
     def _corners_in(self, image: int, only: TextureClass) -> np.ndarray:
         """N×3: the image's number, and each fragment's top and left."""
-        lr = self.pixels[self.starts[image] :][: self.shapes[image].prod()].view(*self.shapes[image], 3)
-        return np.insert(only.corners(lr.numpy()), 0, image, axis=1)
+        return np.insert(only.corners(self._pair(image)[0]), 0, image, axis=1)
 
     def _cut(self, places: Tensor, side: int, device: torch.device) -> Tensor:
         first, down, across = places.T[..., None, None]
         offsets = torch.arange(side, device=places.device)
-        patches = self.pixels[first + down * offsets[:, None] + across * offsets]
-        return patches.to(device, non_blocking=True).permute(0, 3, 1, 2) / 255
+        return _as_batch(self.pixels[first + down * offsets[:, None] + across * offsets], device)
+
+
+def _as_batch(patches: Tensor, device: torch.device) -> Tensor:
+    return patches.to(device, non_blocking=True).permute(0, 3, 1, 2) / 255
+
+
+def _square(pixels: np.ndarray, top: int, left: int, side: int) -> np.ndarray:
+    """Beyond the image's edge it is mirrored, as in the protocol's shrinking."""
+    inside = pixels[max(top, 0) : top + side, max(left, 0) : left + side]
+    above, before = max(-top, 0), max(-left, 0)
+    missing = (above, side - above - inside.shape[0]), (before, side - before - inside.shape[1]), (0, 0)
+    return np.pad(inside, missing, "symmetric")
 
 
 def _is_packed(pixels_file: Path, shapes_file: Path) -> bool:

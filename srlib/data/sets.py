@@ -6,12 +6,14 @@ from functools import cached_property
 from importlib.util import find_spec
 from itertools import combinations
 from pathlib import Path
+from typing import Any
 
+from srlib.data.damage import Damage, DamageLike
 from srlib.data.downloads import Download, find, find_or_unpack
 from srlib.data.folders import by_name, list_images, mention
-from srlib.data.layouts import high_resolution_only
+from srlib.data.layouts import high_resolution_only, is_for_another_scale, is_low, twins_of
 from srlib.errors import SrlibError, some_of
-from srlib.storage import digest, file_digest
+from srlib.storage import digest, file_digest, settings_of
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,7 @@ EMBEDDED = {
     "embedded-select": ("coffee.png",),
     "embedded": ("astronaut.png", "chelsea.png"),
 }
+_WHAT_LR_IS = "a folder of low-resolution images, not a learning rate"
 
 
 @dataclass(frozen=True)
@@ -60,7 +63,8 @@ class ImageSet:
     """The images `[start:stop]` of a named set or a folder, at most `limit`, cut to a central `crop` square.
 
     Making one touches no file. The images are found, or downloaded, when `files` is first read.
-    Of a folder that holds high- and low-resolution pairs, the set is the high-resolution images.
+    An image's input is its twin in the folder `lr`, or beside it in a folder of pairs, or else is shrunk from it.
+    With `damage`, each input is damaged, in a way that its name decides.
     """
 
     source: str
@@ -68,12 +72,27 @@ class ImageSet:
     stop: int | None = None
     limit: int | None = None
     crop: int | None = None
+    lr: str | None = None
+    damage: Damage | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "damage", Damage.of(self.damage))
+        if self.lr is not None:
+            if not (isinstance(self.lr, str | os.PathLike) and self.lr):
+                raise SrlibError(f"lr is {_WHAT_LR_IS}, so it cannot be {self.lr!r}")
+            object.__setattr__(self, "lr", str(Path(self.lr).expanduser().absolute()))
 
     @classmethod
-    def of(cls, dataset: "str | os.PathLike[str] | ImageSet") -> "ImageSet":
+    def of(
+        cls, dataset: "DatasetLike", lr: str | os.PathLike[str] | None = None, damage: DamageLike = None
+    ) -> "ImageSet":
         """A string is a set's name (in any case) or a folder. A `Path` is always a folder."""
-        if isinstance(dataset, ImageSet):
-            return replace(dataset)  # which looks at the files anew
+        images = dataset if isinstance(dataset, ImageSet) else cls._named(dataset)
+        given: dict[str, Any] = {name: value for name, value in (("lr", lr), ("damage", damage)) if value is not None}
+        return replace(images, **given)  # a copy, which looks at the files anew
+
+    @classmethod
+    def _named(cls, dataset: str | os.PathLike[str]) -> "ImageSet":
         names = {name.lower(): name for name in (*PUBLISHED, *EMBEDDED)} | {"b100": "BSD100"}
         if isinstance(dataset, str) and dataset.lower() in names:
             if Path(dataset).is_dir():
@@ -86,8 +105,11 @@ class ImageSet:
 
     @property
     def name(self) -> str:
-        path = Path(self.source)
-        return path.parent.name if path.name.upper() in ("HR", "GT") else path.name  # Set5/HR is Set5
+        """What tables and keys call it. It holds no path."""
+        name = _name_of(self.source, ("HR", "GT"))
+        if self.lr:
+            name += f" from {_name_of(self.lr, ('X4',))}"
+        return f"{name} ({self.damage})" if self.damage else name
 
     @property
     def is_at_hand(self) -> bool:
@@ -97,10 +119,12 @@ class ImageSet:
     @cached_property
     def files(self) -> dict[str, Path]:
         """Each image's file, by its name: its path within the set, without the suffix."""
-        everything = list(self._all_files().items())
+        everything = list(self._all_files.items())
         chosen = dict(everything[self.start : self.stop][: self.limit])
         if not chosen:
             raise SrlibError(f"{self.source}: no images" + (" left after the split" if everything else ""))
+        _ = self._twins  # so that a mistyped `lr` is one error, and not one for each image
+        self.check_damage(self.damage)
         return chosen
 
     @cached_property
@@ -108,43 +132,98 @@ class ImageSet:
         return {name: file_digest(path) for name, path in self.files.items()}
 
     @property
+    def is_paired(self) -> bool:
+        """Whether its inputs are given."""
+        return self.lr is not None or bool(self._twins)
+
+    def lr_file(self, name: str) -> Path:
+        """The given input of one image of a paired set."""
+        twins, reference = self._twins[name], self.files[name]
+        if not twins:
+            raise SrlibError(f"{reference}: no ×4 low-resolution twin of that name in {self.lr or self.source}")
+        if len(twins) > 1:
+            raise SrlibError(
+                f"{reference}: both {twins[0]} and {twins[1]} could be its low-resolution twin; "
+                "name a folder that holds one of them with --lr, or lr= in Python"
+            )
+        return twins[0]
+
+    @cached_property
+    def lr_digests(self) -> dict[str, str]:
+        """Empty unless the set is paired."""
+        if not self.is_paired:
+            return {}
+        return {name: "".join(map(file_digest, self._twins[name])) for name in self.files}
+
+    @property
     def digest(self) -> str:
-        """Changes when an image is added, removed, renamed or edited."""
-        return digest([list(self.file_digests.items()), self.crop])
+        """Changes when an image or its given input is added, removed, renamed or edited."""
+        content: list[object] = [list(self.file_digests.items()), self.crop]
+        if self.is_paired:
+            content.append(self.lr_digests)
+        if self.damage:
+            content.append(settings_of(self.damage))
+        return digest(content)
+
+    def check_damage(self, damage: Damage | None) -> None:
+        """Given inputs are shrunk already. They take every other kind of damage."""
+        if not (damage and damage.shrinking != ("bicubic",) and self.is_paired):
+            return
+        if not damage.amounts:
+            raise SrlibError(f"{self.source}: its inputs are given, so the damage {damage} would do nothing to them")
+        mention(f"{self.source}: its inputs are given, so they get all of the damage but its kinds of shrinking")
 
     def require_unchanged(self) -> None:
         """Work that is stored under this set's digest must have read these very files."""
         if replace(self).digest != self.digest:
             raise SrlibError(f"{self.source}: the images changed while they were in use; run again")
 
-    def require_unpaired(self) -> None:
-        """Training shrinks its own inputs, so whoever brings inputs must hear that they would not be learnt from."""
-        if self.source in EMBEDDED or self.source in PUBLISHED:
-            return
-        references, others = _split_pairs(Path(self.source))
-        if others:
-            home = _common_folder(references)
-            is_apart = not any(home in path.parents for path in others)
-            raise SrlibError(
-                f"{self.source} holds pairs of high- and low-resolution images, and training cannot learn from given "
-                "pairs: it makes its own inputs by bicubic shrinking. To train in that way, "
-                + (f"give {home}" if is_apart else "put the high-resolution images in a folder of their own")
-            )
-
+    @cached_property
     def _all_files(self) -> dict[str, Path]:
         if self.source in EMBEDDED:
             return {Path(name).stem: _embedded_folder() / name for name in EMBEDDED[self.source]}
         if published := PUBLISHED.get(self.source):
             return list_images(find_or_unpack(published.folder, published.archive))
+        references, others = self._split
+        return by_name(references, _common_folder(references) if others else Path(self.source))
+
+    @cached_property
+    def _split(self) -> tuple[list[Path], list[Path]]:
+        """A folder's references, and its other images."""
         folder = Path(self.source)
         if not folder.is_dir():
             raise SrlibError(f"{self.source}: no such folder, and not one of {', '.join((*PUBLISHED, *EMBEDDED))}")
-        references, others = _split_pairs(folder)
-        if not others:
-            return by_name(references, folder)
-        names = [path.relative_to(folder).as_posix() for path in others]
-        mention(f"{folder}: passing over what is named as low-resolution, or not as high: {some_of(names, 3)}")
-        return by_name(references, _common_folder(references))
+        paths = list(list_images(folder).values())
+        high = set(high_resolution_only([_within(folder, path) for path in paths]))
+        references = [path for path in paths if _within(folder, path) in high]
+        if self.lr:  # which may lie inside the folder, under any name
+            references = [path for path in references if not path.is_relative_to(self.lr)] or references
+        return references, sorted(set(paths) - set(references))
+
+    @cached_property
+    def _twins(self) -> dict[str, list[Path]]:
+        """The files that could be each image's input. Empty unless the set is paired."""
+        is_named = self.source in EMBEDDED or self.source in PUBLISHED
+        if is_named and not self.lr:
+            return {}
+        folder, references = Path(self.lr or self.source), self._all_files
+        home = _common_folder(list(references.values())) if is_named else Path(self.source)
+        others = _images_in(folder, besides=set(references.values())) if self.lr else self._split[1]
+        lows: dict[str, list[Path]] = {}
+        for path in others:
+            if self.lr or is_low(_within(folder, path)):
+                lows.setdefault(_within(folder, path), []).append(path)
+        found = twins_of([_within(home, path) for path in references.values()], lows)
+        twins = {
+            name: [path for low in found[_within(home, reference)] for path in lows[low]]
+            for name, reference in references.items()
+        }
+        if unused := sorted(set(others).difference(*twins.values())):
+            names = [path.relative_to(folder).as_posix() for path in unused]
+            mention(f"{folder}: passing over what is neither a reference nor the ×4 twin of one: {some_of(names, 3)}")
+        if self.lr or any(twins.values()) or not all(map(is_for_another_scale, lows)):
+            return twins
+        return {}
 
 
 DatasetLike = str | os.PathLike[str] | ImageSet
@@ -161,11 +240,23 @@ def require_disjoint(**roles: list[ImageSet]) -> None:
             raise SrlibError(f"the {role} image {files[content]} is also the {other_role} image {other_files[content]}")
 
 
-def _split_pairs(folder: Path) -> tuple[list[Path], list[Path]]:
-    """The images that can be references, and the others."""
-    names = {path: path.relative_to(folder).with_suffix("").as_posix() for path in list_images(folder).values()}
-    high = set(high_resolution_only(names.values()))
-    return [path for path in names if names[path] in high], [path for path in names if names[path] not in high]
+def _name_of(folder: str, saying_little: tuple[str, ...]) -> str:
+    """Set5/HR is Set5, and LR_bicubic/X4 is LR_bicubic."""
+    path = Path(folder)
+    return path.parent.name if path.name.upper() in saying_little else path.name
+
+
+def _within(folder: Path, path: Path) -> str:
+    return path.relative_to(folder).with_suffix("").as_posix()
+
+
+def _images_in(lr: Path, besides: set[Path]) -> list[Path]:
+    if not lr.is_dir():
+        raise SrlibError(f"{lr}: no such folder; lr is {_WHAT_LR_IS}")
+    paths = [path for path in list_images(lr).values() if path not in besides]
+    if not paths:
+        raise SrlibError(f"{lr}: no low-resolution images")
+    return paths
 
 
 def _common_folder(paths: list[Path]) -> Path:

@@ -12,6 +12,7 @@ from typing import Any
 
 import pandas as pd
 
+from srlib.data.damage import Damage
 from srlib.data.pairs import fragment_pairs
 from srlib.data.patches import Patches
 from srlib.data.routing import Router, TextureClass
@@ -46,6 +47,7 @@ def train_mmsr(
     models: Sequence[Trainable] = PAPERS_MODELS,
     router: Router | None = None,
     *,
+    lr: str | os.PathLike[str] | None = None,
     recipe: str | Recipe = "fast",
     executor: Executor | None = None,
     **options: Any,
@@ -57,6 +59,8 @@ def train_mmsr(
     """
     out, router, patch = Path(out).expanduser(), router or Router(), recipe_of(recipe).pixel.patch
     require_one_each(len(models), router)
+    images = ImageSet.of(data, lr)
+    images.check_damage(Damage.of(options.get("damage")))
     classes = [TextureClass(router, number) for number in range(len(models))]
     arms = [model_x_y(m, recipe_of(recipe)) if isinstance(m, str) and X_Y.fullmatch(m) else (m, recipe) for m in models]
     if (
@@ -69,12 +73,12 @@ def train_mmsr(
         network_to_train(model, skip=True)
         if options.get("select") is not None:
             fragment_pairs(ImageSet.of(options["select"]), texture)
-        Patches(ImageSet.of(data), min(patch, router.fragment), out / ".decoded", texture)
+        Patches(replace(images, damage=None), min(patch, router.fragment), out / ".decoded", texture).close()
     with nullcontext(executor) if executor else side_by_side(len(models)) as workers:
         futures = [
             workers.submit(
                 train,
-                data,
+                images,
                 out / f"class-{texture.number}",
                 model,
                 recipe=own_recipe,

@@ -3,7 +3,7 @@
 import io
 import os
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -18,7 +18,7 @@ from srlib.devices import default_device, describe
 from srlib.engine.recipes import Stage
 from srlib.runs.keys import describe_stage, without_later_options
 from srlib.runs.reach import Reach
-from srlib.storage import digest
+from srlib.storage import digest, settings_of
 
 Probe = Callable[[nn.Module, Pair], Any]
 
@@ -166,6 +166,11 @@ class Training(NetworkJob):
     into: Untrained | None = None
     only: TextureClass | None = None
 
+    def __post_init__(self) -> None:
+        settled = settle_damage(self.stage, self.images, self.watched)
+        for name, value in zip(("stage", "images", "watched"), settled, strict=True):
+            object.__setattr__(self, name, value)
+
     @property
     def title(self) -> str:
         """Enough to tell it from the few others that run beside it."""
@@ -222,6 +227,19 @@ class Calculation(Job):
         return {"function": self.description, "search revision": 1}
 
 
+def settle_damage(stage: Stage, images: ImageSet, watched: ImageSet) -> tuple[Stage, ImageSet, ImageSet]:
+    """A stage with no damage of its own takes its images', to draw it anew for each patch.
+
+    Watched images with none of their own take the stage's, so that the curve follows what is being learnt.
+    """
+    if images.damage:
+        stage, images = replace(stage, damage=stage.damage or images.damage), replace(images, damage=None)
+    images.check_damage(stage.damage)
+    if stage.damage and not watched.damage:
+        watched = replace(watched, damage=stage.damage)
+    return stage, images, watched
+
+
 def with_lineages(jobs: Iterable[Job]) -> list[Job]:
     """The jobs and the trainings that they rest on, each once."""
     return list({one.spec_key: one for job in jobs for one in (*job.lineage, job)}.values())
@@ -233,4 +251,8 @@ def slurm_partition() -> str:
 
 
 def _describe_set(images: ImageSet) -> dict[str, Any]:
-    return without_later_options(asdict(images)) | {"source": images.name}
+    """Its name stands for its folders, whose paths are one machine's."""
+    described = asdict(replace(images, lr=None)) | {"source": images.name}
+    if images.damage:
+        described["damage"] = settings_of(images.damage)
+    return without_later_options(described)

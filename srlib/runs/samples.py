@@ -18,9 +18,10 @@ from PIL import Image
 from torch import Tensor, nn
 
 from srlib.accel.layers import with_fast_layers
+from srlib.data.damage import Damage
 from srlib.data.pairs import fragment_pairs, read_pairs
 from srlib.data.patches import Patches
-from srlib.data.resize import SCALE
+from srlib.data.resize import SCALE, shrink
 from srlib.data.routing import Router, TextureClass
 from srlib.data.sets import ImageSet
 from srlib.devices import default_device
@@ -71,11 +72,29 @@ def stage_code(stage: Stage, only: TextureClass | None) -> list[Code]:
         discriminator_width=4,
     )
     schedule = replace(stage, loss=Loss())
-    return [
+    pieces = [
         code_of("training step", [settings_of(tiny), bool(only)], training_sample, tiny, bool(only)),
         code_of("recipe", settings_of(schedule), schedule_sample, schedule),
-        *([routing_code()] if only else []),
     ]
+    if only:
+        pieces.append(routing_code())
+    if stage.damage:
+        pieces.append(damage_code(stage.damage))
+    return pieces
+
+
+def images_code(images: ImageSet) -> list[Code]:
+    """What reading this set takes beyond the protocol."""
+    pieces = []
+    if images.is_paired:
+        pieces.append(code_of("reading of given inputs", [], given_sample))
+    if images.damage:
+        pieces.append(damage_code(images.damage))
+    return pieces
+
+
+def damage_code(damage: Damage) -> Code:
+    return code_of("damage", settings_of(damage), damage_sample, damage)
 
 
 def term_code(term: Term, stage: Stage, source: object) -> Code:
@@ -147,6 +166,29 @@ def training_sample(stage: Stage, by_class: bool) -> list[float]:
     return numbers
 
 
+def given_sample() -> list[float]:
+    with sample_images(48, is_paired=True) as images:
+        [pair] = read_pairs(images)
+    return summary(map(torch.tensor, (pair.lr, pair.hr)))
+
+
+def damage_sample(damage: Damage) -> list[float]:
+    """What it changes in patches and in a whole image, of given inputs too. Then with every kind sure to happen."""
+    sure: dict[str, Any] = {kind: replace(amount, chance=1) for kind, amount in damage.amounts.items()}
+    variants = [damage, replace(damage, **sure, clean=0)]
+    numbers, cpu = [], torch.device("cpu")
+    for is_paired in (False, True) if damage.amounts else (False,):
+        with sample_images(48, is_paired) as images:
+            patches = Patches(images, 8, Path(images.source) / ".decoded")
+            for variant in variants:
+                spoilt, clean = (patches.draw(np.random.default_rng(0), 24, cpu, one)[0] for one in (variant, None))
+                numbers += summary([spoilt - clean])
+            patches.close()
+            [pair], [clean_pair] = (read_pairs(replace(images, damage=one)) for one in (variants[-1], None))
+            numbers += summary([torch.tensor(pair.lr.astype(int) - clean_pair.lr)])
+    return numbers
+
+
 def term_sample(term: Term, side: int) -> list[float]:
     """Its value and its gradient."""
     sr, hr = torch.rand(2, 2, 3, side, side).to(default_device())
@@ -197,10 +239,13 @@ def sample_picture(side: int) -> np.ndarray:
 
 
 @contextmanager
-def sample_images(side: int) -> Iterator[ImageSet]:
+def sample_images(side: int, is_paired: bool = False) -> Iterator[ImageSet]:
     """A set of one picture, whose sides are no multiples of the scale."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        Image.fromarray(sample_picture(side + 7)[2:]).save(Path(folder) / "sample.png")
+        hr = sample_picture(side + 7)[2:]
+        Image.fromarray(hr).save(Path(folder) / "sample.png")
+        if is_paired:
+            Image.fromarray(shrink(hr) // 2).save(Path(folder) / "samplex4.png")
         yield ImageSet(folder, crop=side + 2)
 
 

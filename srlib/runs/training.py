@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ import pandas as pd
 from filelock import FileLock, Timeout
 from torch import nn
 
-from srlib.data.damage import Damage
+from srlib.data.damage import Damage, DamageLike
 from srlib.data.folders import mention
 from srlib.data.pairs import Pair, fragment_pairs, read_pairs
 from srlib.data.patches import Patches
@@ -24,9 +24,10 @@ from srlib.engine.recipes import Recipe, Stage, Term, recipe_of
 from srlib.errors import SrlibError, require_count
 from srlib.networks import PRESETS
 from srlib.networks.base import Description, build, copy_of
+from srlib.runs.jobs import settle_damage
 from srlib.runs.keys import describe_network, describe_stage
 from srlib.runs.run_folder import RUN_FILES, Weights, refuse_to_overwrite, save_weights, weights_of
-from srlib.runs.samples import network_code, stage_code, term_code, weights_code
+from srlib.runs.samples import images_code, network_code, stage_code, term_code, weights_code
 from srlib.runs.stages import run_stage
 from srlib.runs.staleness import Code
 from srlib.runs.starting import is_trained, was_overwritten
@@ -49,17 +50,27 @@ class Trained:
     curve: pd.DataFrame
 
 
+@dataclass(frozen=True)
+class _Material:
+    """What one stage trains on and is watched on, and the code that read them."""
+
+    patches: Patches
+    watched: list[Pair]
+    code: list[Code]
+
+
 def train(
     data: DatasetLike,
     out: str | os.PathLike[str],
     model: Trainable = "mfsr-small",
     *,
+    lr: str | os.PathLike[str] | None = None,
     steps: int | None = None,
     perceptual_steps: int = 0,
     seed: int = 0,
     recipe: str | Recipe = "fast",
     loss: Term | Sequence[Term] = (),
-    damage: Damage | str | bool | None = None,
+    damage: DamageLike = None,
     select: DatasetLike | None = None,
     only: TextureClass | None = None,
     decoded: Path | None = None,
@@ -69,34 +80,37 @@ def train(
     `model` is a preset's name, a description such as `MFSR(blocks=4)`, a shipped model, a weights file, a class, or a
     module, which is copied and left as it was. Trained weights are fine-tuned, at lower rates, unless `recipe` is a
     `Recipe`. `steps` is the pixel stage's length, by default the recipe's. `loss` adds terms of your own.
+    The inputs are shrunk from `data`, unless it holds pairs or `lr` is a folder of them. `damage` blurs them, adds
+    noise and compresses them: True is a mix for real pictures, and a `Damage` or its text sets each kind.
     `out/curve.csv` and `out/sample.png` follow the images of `select`, or else a few training images.
     With `select`, the weights that did best on those are kept too, as `out/best.safetensors`.
     With `only`, both sets are cut down to one class of fragments. `decoded` is a folder that keeps the decoded images.
     A run that diverges or collapses raises `SrlibError`, and writes no model for that stage.
     """
     out, may_tune, recipe = Path(out).expanduser(), isinstance(recipe, str), recipe_of(recipe).with_terms(loss)
-    if damage:
+    if damage := Damage.of(damage):
         recipe = recipe.with_damage(damage)
+    images = ImageSet.of(data, lr)
     require_count("seed", seed, 0)
     network = network_to_train(model, recipe.skip, seed)
-    stages = _stages(recipe, steps, perceptual_steps, only)
+    stages = _stages(recipe, steps, perceptual_steps, images, only)
     for stage in stages.values():  # fail now, not after stage 1
         describe_stage(stage)
         if stage.loss.perceptual:
             pretrained_file(stage.loss.backbone)
-    images = ImageSet.of(data)
     watched = _watched_images(images, select, only)
     trainee = Trainee(network if isinstance(network, nn.Module) else build(network, seed), seed)
     if not any(parameter.requires_grad for parameter in trainee.parameters()):
         raise SrlibError(f"{type(trainee.network).__name__} has no parameters to train")
     refuse_to_overwrite(out, stages)
-    with _holding(out):
-        patches = {name: Patches(images, s.patch, decoded or out / ".decoded", only) for name, s in stages.items()}
-        cropped = replace(watched, crop=watched.crop or WATCHED_CROP)
-        pairs = fragment_pairs(watched, only) if only else list(read_pairs(cropped))
-        is_tuning = isinstance(network, nn.Module) and is_trained(network, pairs[:2])
+    with _holding(out), ExitStack() as open_files:
+        materials = {}
+        for name, stage in stages.items():
+            materials[name] = _read_material(stage, images, watched, decoded or out / ".decoded", only)
+            open_files.callback(materials[name].patches.close)
+        is_tuning = isinstance(network, nn.Module) and is_trained(network, materials["pixel"].watched[:2])
         if is_tuning and may_tune:
-            stages = _stages(recipe.for_tuning(), steps, perceptual_steps, only)
+            stages = _stages(recipe.for_tuning(), steps, perceptual_steps, images, only)
             if not getattr(network, "was_loaded", False):
                 mention(f"{out}: these weights look trained, so the rates are low; give a Recipe to choose them")
         # A new module's random weights cannot be drawn again, so they do not tell one run from another.
@@ -107,10 +121,12 @@ def train(
             "crop": images.crop,
             "selection images": watched.digest,
         }
+        if images.is_paired:
+            identity["input"] = {name: content[:12] for name, content in images.lr_digests.items()}
         if only:
             identity["class"] = only.spec
         code = _code_of(model, network)
-        curve = _run_stages(trainee, stages, patches, pairs, seed, out, identity, code, select is not None)
+        curve = _run_stages(trainee, stages, materials, seed, out, identity, code, select is not None)
     return Trained(trainee.network, out / "model.safetensors", curve)
 
 
@@ -127,7 +143,9 @@ def network_to_train(model: Trainable, skip: bool, seed: int = 0) -> Description
     return network
 
 
-def _stages(recipe: Recipe, steps: int | None, perceptual_steps: int, only: TextureClass | None) -> dict[str, Stage]:
+def _stages(
+    recipe: Recipe, steps: int | None, perceptual_steps: int, images: ImageSet, only: TextureClass | None
+) -> dict[str, Stage]:
     require_count("perceptual steps", perceptual_steps, 0)
     if only:
         recipe = recipe.within(only.router.fragment)
@@ -136,14 +154,39 @@ def _stages(recipe: Recipe, steps: int | None, perceptual_steps: int, only: Text
         stages["perceptual"] = replace(recipe.perceptual, steps=perceptual_steps)
     else:
         recipe.require_no_terms_for_stage_2("ask for perceptual steps")
-    return stages
+    return {name: settle_damage(stage, images, images)[0] for name, stage in stages.items()}
 
 
 def _watched_images(images: ImageSet, select: DatasetLike | None, only: TextureClass | None) -> ImageSet:
-    if select is not None:
-        require_disjoint(training=[images], selection=[ImageSet.of(select)])
-        return ImageSet.of(select)
-    return images if only else replace(images, limit=4)
+    if select is None:
+        return replace(images, limit=images.limit if only else 4, damage=None)
+    selection = ImageSet.of(select)
+    require_disjoint(training=[images], selection=[selection])
+    if images.is_paired and not selection.is_paired:
+        mention(f"{selection.source}: no inputs are given here, so the curve and the best weights follow shrunk ones")
+    return selection
+
+
+def _read_material(
+    stage: Stage, images: ImageSet, watched: ImageSet, decoded: Path, only: TextureClass | None
+) -> _Material:
+    """One error names every image that cannot be used, in both sets."""
+    stage, images, watched = settle_damage(stage, images, watched)
+    problems = []
+    try:
+        cropped = replace(watched, crop=watched.crop or WATCHED_CROP)
+        pairs = fragment_pairs(watched, only) if only else list(read_pairs(cropped))
+    except SrlibError as error:
+        problems += str(error).splitlines()
+    try:
+        patches = Patches(images, stage.patch, decoded, only)
+    except SrlibError as error:
+        problems += str(error).splitlines()
+    else:
+        if not problems:
+            return _Material(patches, pairs, images_code(images) + images_code(watched))
+        patches.close()
+    raise SrlibError("\n".join(dict.fromkeys(problems)))  # an image may be in both
 
 
 @contextmanager
@@ -173,8 +216,7 @@ def _code_of(model: Trainable, network: Description | nn.Module) -> list[Code]:
 def _run_stages(
     trainee: Trainee,
     stages: dict[str, Stage],
-    patches: dict[str, Patches],
-    watched: list[Pair],
+    materials: dict[str, _Material],
     seed: int,
     out: Path,
     identity: dict[str, Any],
@@ -185,8 +227,9 @@ def _run_stages(
     finished: list[Weights] = []
     with LiveCurves() as live:
         for name, stage in stages.items():
-            only = patches[name].only
-            code = code + stage_code(stage, only) + [term_code(term, stage, term.function) for term in stage.loss.own]
+            material, only = materials[name], materials[name].patches.only
+            code = code + material.code + stage_code(stage, only)
+            code += [term_code(term, stage, term.function) for term in stage.loss.own]
             bar: dict[str, Any] = {"desc": f"{name} stage", "total": stage.steps}
             if only:
                 bar |= {"desc": f"{only.router.labels[only.number]}, {name} stage", "position": only.number}
@@ -194,8 +237,8 @@ def _run_stages(
                 outcome = run_stage(
                     trainee,
                     stage,
-                    patches[name],
-                    watched,
+                    material.patches,
+                    material.watched,
                     seed=seed,
                     device=default_device(),
                     checkpoint=out / f"{name}.checkpoint",

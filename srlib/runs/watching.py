@@ -16,6 +16,7 @@ from torch import nn
 from tqdm.auto import tqdm
 
 from srlib.accel.soundness import NotFinite
+from srlib.data.folders import SAMPLE_COMMENT, is_training_sample
 from srlib.data.images import encode_png
 from srlib.data.pairs import Pair
 from srlib.data.pictures import Picture
@@ -29,7 +30,6 @@ from srlib.weights.files import our_header, serialised
 
 Curve = list[dict[str, Any]]
 SAMPLE_SIDE, SAMPLE_ROWS, SAMPLE_GAP = 64, 2, 4  # the side is in LR pixels
-SAMPLE_COMMENT = b"bicubic, the network in training, the original"
 STATUS_SECONDS = 0.5  # reading the loss makes a GPU wait
 DRAWING_SECONDS = 3.0
 
@@ -148,11 +148,6 @@ def _our_place(path: Path, is_ours: Callable[[Path], bool]) -> Path:
     """`path`, or a numbered name beside it if someone else's file is there."""
     names = chain([path], (path.with_stem(f"{path.stem}-{number}") for number in count(2)))
     return next(name for name in names if not name.exists() or is_ours(name))
-
-
-def is_training_sample(path: Path) -> bool:
-    with path.open("rb") as file:
-        return SAMPLE_COMMENT in file.read(256)
 
 
 def _is_our_best(path: Path) -> bool:
