@@ -70,10 +70,11 @@ class Tile:
         rows = 1 if self.height <= side else ceil(self.height / max(side - 2 * halo, 1))
         if self.width <= side:  # a narrow strip takes longer tiles
             rows = ceil(self.height / max(area // self.width - 2 * halo, 1))
-        height = ceil(self.height / rows) + 2 * halo * (rows > 1)
+        margin = 2 * halo if rows > 1 else 0
+        height = ceil(self.height / rows) + margin
         height = ceil(height / row_multiple) * row_multiple
         columns = 1 if self.width <= area // height else ceil(self.width / max(area // height - 2 * halo, 1))
-        tops = [*range(self.top, self.bottom, height - 2 * halo * (rows > 1)), self.bottom]
+        tops = [*range(self.top, self.bottom, height - margin), self.bottom]
         lefts = [self.left + self.width * column // columns for column in range(columns + 1)]
         return _between(tops, lefts)
 

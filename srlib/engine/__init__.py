@@ -1,1 +1,1 @@
-"""One trainer, its losses, the metrics and one upscaler."""
+"""Training and scoring: the recipes, the loss, the loop, the metrics and upscaling."""

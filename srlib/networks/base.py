@@ -36,9 +36,17 @@ class Description:
 
 
 class Generator(nn.Module):
+    """A network in two halves, so that a large picture can go through the second half piece by piece."""
+
+    built_in = False
     config: Any
     trunk: nn.Sequential  # of `config.blocks` blocks
     reach = 3  # how far `reconstruct` sees, in LR pixels
+
+    def __init_subclass__(cls, built_in: bool = False) -> None:
+        """Being built in is not inherited: a subclass of yours may compute anything."""
+        super().__init_subclass__()
+        cls.built_in = built_in
 
     def forward(self, image: Tensor) -> Tensor:
         return self.reconstruct(self.encode(image))
@@ -52,8 +60,8 @@ class Generator(nn.Module):
 
 
 def is_built_in(network: nn.Module) -> bool:
-    """Whether its `config` says all that it computes. That of a subclass of yours may not."""
-    return isinstance(network, Generator) and type(network).__module__.startswith("srlib.")
+    """Whether its `config` says all that it computes, so that it may be run in faster forms and stored as data."""
+    return isinstance(network, Generator) and network.built_in
 
 
 def require_scale(lr: Tensor, sr: object) -> Tensor:

@@ -22,7 +22,7 @@ class EDSR(Description):
         return EDSRNetwork(self)
 
 
-class EDSRNetwork(Generator):
+class EDSRNetwork(Generator, built_in=True):
     mean: Tensor
 
     def __init__(self, config: EDSR) -> None:

@@ -18,7 +18,7 @@ class EnhanceNet(Description):
         return EnhanceNetNetwork(self)
 
 
-class EnhanceNetNetwork(Generator):
+class EnhanceNetNetwork(Generator, built_in=True):
     def __init__(self, config: EnhanceNet) -> None:
         super().__init__()
         self.config, width = config, config.width

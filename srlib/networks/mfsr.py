@@ -134,7 +134,7 @@ class MFSR(Description):
         return MFSRNetwork(self)
 
 
-class MFSRNetwork(Generator):
+class MFSRNetwork(Generator, built_in=True):
     """Its forward pass is `encode`, at low resolution, and then `reconstruct`, at high."""
 
     def __init__(self, config: MFSR) -> None:

@@ -1,8 +1,13 @@
-"""MMSR (Fig. 3): a network for each class of texture, and a router that shares an image out among them."""
+"""MMSR (Fig. 3): a network for each class of texture, and a router that shares an image out among them.
+
+The router cuts the image into fragments and classes each by its TVAT (`data/routing.py`). Each class goes through its
+own network, and the enlarged fragments are blended where they overlap (§3.4).
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -62,12 +67,14 @@ def by_fragment(
     down, across = (_fades(length, router, scale).to(maps) for length in maps.shape[2:])
     result = maps.new_zeros(len(maps), scale * whole.height, scale * whole.width, maps.shape[1]).permute(0, 3, 1, 2)
     for number, function in enumerate(functions):
-        members = np.argwhere(classes == number).tolist()
-        for chosen in (members[start : start + batch] for start in range(0, len(members), batch)):
+        members = np.argwhere(classes == number).tolist()  # each is an image, and a fragment's place in it
+        for start in range(0, len(members), batch):
+            chosen = members[start : start + batch]
             outputs = function(torch.stack([maps[image, :, *windows[place].inside(whole)] for image, place in chosen]))
             for (image, place), output in zip(chosen, outputs, strict=True):
-                kept = cells[place].grown(-(-router.overlap // 2), whole)
-                (rows, columns), (row, column) = kept.inside(whole, scale), divmod(place, len(across))
+                kept = cells[place].grown(ceil(router.overlap / 2), whole)
+                rows, columns = kept.inside(whole, scale)
+                row, column = divmod(place, len(across))
                 weight = down[row, rows, None] * across[column, columns]
                 result[image, :, rows, columns] += weight * output[:, *kept.inside(windows[place], scale)]
     return result

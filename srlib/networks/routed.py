@@ -34,7 +34,7 @@ class RoutedMFSR(MFSR):
         return RoutedNetwork(self)
 
 
-class RoutedNetwork(MFSRNetwork):
+class RoutedNetwork(MFSRNetwork, built_in=True):
     @property
     def router(self) -> Router:
         return self.config.router

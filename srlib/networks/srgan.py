@@ -30,7 +30,7 @@ class ResidualBlock(nn.Module):
         return features + self.body(features)
 
 
-class SRGANNetwork(Generator):
+class SRGANNetwork(Generator, built_in=True):
     def __init__(self, config: SRGAN) -> None:
         super().__init__()
         self.config = config

@@ -19,7 +19,7 @@ class VDSR(Description):
         return VDSRNetwork(self)
 
 
-class VDSRNetwork(Generator):
+class VDSRNetwork(Generator, built_in=True):
     def __init__(self, config: VDSR) -> None:
         super().__init__()
         self.config = config

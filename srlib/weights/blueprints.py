@@ -28,11 +28,11 @@ def blueprint(model: Any) -> dict[str, Any] | None:
     return {"network": type(model.config).__name__, "config": asdict(model.config)} if is_built_in(model) else None
 
 
-def is_complete(plan: object) -> bool:
+def is_complete(stored: object) -> bool:
     """Whether it holds no module of the user's."""
-    if not (isinstance(plan, dict) and "network" in plan):
+    if not (isinstance(stored, dict) and "network" in stored):
         return False
-    members = plan.get("models")
+    members = stored.get("models")
     return not isinstance(members, list) or all(map(is_complete, members))
 
 
@@ -48,24 +48,24 @@ def require_alike(stored: Any, given: dict[str, Any] | None, path: Path) -> None
         require_alike(*members, path)
 
 
-def blank_for(plan: dict[str, Any], tensors: dict[str, Tensor], path: Path) -> nn.Module:
+def blank_for(stored: dict[str, Any], tensors: dict[str, Tensor], path: Path) -> nn.Module:
     """The network that a file's header describes. A header cannot claim more memory than the file's tensors have."""
     try:
-        if _least_values(plan) > sum(tensor.numel() for tensor in tensors.values()):
+        if _least_values(stored) > sum(tensor.numel() for tensor in tensors.values()):
             raise ValueError("it is larger than the tensors in the file")
-        return build_blank(lambda: _build(plan))
+        return build_blank(lambda: _build(stored))
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise SrlibError(f"{path}: its header describes no network that srlib can build ({error})") from None
 
 
-def _build(plan: dict[str, Any]) -> nn.Module:
-    if plan["network"] == "MMSR":
-        return MMSR(map(_build, plan["models"]), Router(**plan["config"]))
-    return Bicubic() if plan["network"] == "Bicubic" else DESCRIPTIONS[plan["network"]](**plan["config"])()
+def _build(stored: dict[str, Any]) -> nn.Module:
+    if stored["network"] == "MMSR":
+        return MMSR(map(_build, stored["models"]), Router(**stored["config"]))
+    return Bicubic() if stored["network"] == "Bicubic" else DESCRIPTIONS[stored["network"]](**stored["config"])()
 
 
-def _least_values(plan: dict[str, Any]) -> int:
+def _least_values(stored: dict[str, Any]) -> int:
     """Every block has a 3×3 conv from the network's width to itself."""
-    if plan["network"] == "MMSR":
-        return sum(map(_least_values, plan["models"]))
-    return 9 * int(plan["config"]["blocks"]) * int(plan["config"]["width"]) ** 2 if "config" in plan else 0
+    if stored["network"] == "MMSR":
+        return sum(map(_least_values, stored["models"]))
+    return 9 * int(stored["config"]["blocks"]) * int(stored["config"]["width"]) ** 2 if "config" in stored else 0

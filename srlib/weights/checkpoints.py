@@ -46,11 +46,11 @@ def steps_of(path: Path) -> tuple[int, int]:
 def network_in(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """The network's blueprint, which is empty for a module of the user's, and its averaged weights."""
     stored = load_checkpoint(path)
-    plan, options = stored.get("blueprint"), dict(stored["settings"].get("network", {}))
-    if plan is None and "blocks" in options:  # release 0.1.0 noted the network only in the settings
-        plan = {"network": options.pop("class"), "config": options}
+    described, options = stored.get("blueprint"), dict(stored["settings"].get("network", {}))
+    if described is None and "blocks" in options:  # release 0.1.0 noted the network only in the settings
+        described = {"network": options.pop("class"), "config": options}
     averaged, prefix = stored["state"]["average"], "network."
-    return plan or {}, {name.removeprefix(prefix): t for name, t in averaged.items() if name.startswith(prefix)}
+    return described or {}, {name.removeprefix(prefix): t for name, t in averaged.items() if name.startswith(prefix)}
 
 
 def unfinished_checkpoint(folder: Path) -> Path | None:

@@ -82,9 +82,9 @@ def _read(name_or_path: str | os.PathLike[str], into: nn.Module | None) -> nn.Mo
             raise SrlibError(f"{name_or_path} has no trained weights: make some with `srlib train --model {path}`")
         raise SrlibError(f"{path}: no such weights file, and not one of {', '.join(NAMES)}")
     if path.name in ("pixel.checkpoint", "perceptual.checkpoint", "checkpoint"):
-        plan, tensors = network_in(path)
+        described, tensors = network_in(path)
         print("srlib: {}: using the weights after {} of {} steps".format(path, *steps_of(path)), file=sys.stderr)
-        return _built_from({"class": "module of your own"} | plan, tensors, into, path)
+        return _built_from({"class": "module of your own"} | described, tensors, into, path)
     header = our_header(path)
     if header is None:
         return load_foreign(path) if into is None else _fill(into, read_tensors(path), path)
