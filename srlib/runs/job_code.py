@@ -66,15 +66,17 @@ class JobCode:
             return [samples.routing_code()]
         if isinstance(job, Training):
             pieces = samples.stage_code(job.stage, job.only)
+            pieces += samples.images_code(job.images) + samples.images_code(job.watched)
             for term in job.stage.loss.own:
                 pieces.append(samples.term_code(term, job.stage, self._digest_of(Snapshot(term.function))))
             if job.into:
                 pieces.append(samples.inheritance_code())
             return pieces
-        if isinstance(job, Measurement) and isinstance(job.probe, Snapshot):
-            return [_reading_code(), Code("probe", "probe", self._digest_of(job.probe))]
         if isinstance(job, Measurement):
-            return [_reading_code(), cast(Any, job.probe).code()]
+            reading = [_reading_code(), *samples.images_code(job.images)]
+            if isinstance(job.probe, Snapshot):
+                return [*reading, Code("probe", "probe", self._digest_of(job.probe))]
+            return [*reading, cast(Any, job.probe).code()]
         assert isinstance(job, Calculation)
         return [Code("calculation", "calculation", self._digest_of(job.function))]
 
