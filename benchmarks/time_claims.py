@@ -16,7 +16,6 @@ from scipy import stats
 import srlib
 from benchmarks.common import SCRATCH, in_turn, save
 from benchmarks.gpu import on_path
-from srlib.accel import gpu
 from srlib.data.pairs import read_pairs
 from srlib.data.routing import Router, TextureClass
 from srlib.data.sets import ImageSet
@@ -78,8 +77,8 @@ def training(shares: np.ndarray, batch: int, rounds: int) -> Measures:
     recipe = recipe.sized(PAPER.pixel.steps, PAPER.perceptual.steps, batch=batch, mixed_precision=True)
     models = {name: model_x_y(name, recipe) for name in ("16-8", *PAPERS_MODELS)}
 
-    rows = time_training(models, PAPERS_MODELS, gpu.WARM_UP_STEPS + rounds)
-    rows = rows[(rows["devices"] == 1) & (rows["round"] >= gpu.WARM_UP_STEPS)]
+    rows = time_training(models, PAPERS_MODELS, rounds)
+    rows = rows[rows["devices"] == 1]
     step = rows.pivot_table("seconds", ["stage", "round"], "model")
     whole = recipe.pixel.steps * step.loc[1] + recipe.perceptual.steps * step.loc[2]
     by_class = whole[list(PAPERS_MODELS)] * shares

@@ -3,6 +3,7 @@
 import platform
 import re
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -22,9 +23,39 @@ ALLOCATION_FAILED = ("DefaultCPUAllocator", "bad_alloc", "could not create a pri
 
 
 def default_device() -> "torch.device":
+    """An NVIDIA card that this torch can use, or else the CPU."""
     import torch
 
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    if not usable_cards():
+        return torch.device("cpu")
+    if torch.cuda.current_device() not in usable_cards():  # an old card that drives the screen may come first
+        torch.cuda.set_device(usable_cards()[0])
+    return torch.device("cuda")
+
+
+@cache
+def usable_cards() -> tuple[int, ...]:
+    """The cards' numbers. Torch also counts those whose driver is too old, and those that it has no code for."""
+    import torch
+
+    with warnings.catch_warnings(action="ignore"):  # `srlib check` gives the reasons
+        if not torch.cuda.is_available():
+            return ()
+        return tuple(card for card in range(torch.cuda.device_count()) if _has_code_for(card))
+
+
+def _has_code_for(card: int) -> bool:
+    """Machine code ("sm") serves its own generation from its version up, and portable code all later cards."""
+    import torch
+
+    if torch.version.hip:  # AMD's cards have other names
+        return True
+    capability = torch.cuda.get_device_capability(card)
+    for kind, number in re.findall(r"(sm|compute)_(\d+)", " ".join(torch.cuda.get_arch_list())):
+        built_for = divmod(int(number), 10)
+        if built_for <= capability and (kind == "compute" or built_for[0] == capability[0]):
+            return True
+    return False
 
 
 def device_of(model: "torch.nn.Module") -> "torch.device":
@@ -59,12 +90,22 @@ def true_float32() -> Iterator[None]:
         choose(before)
 
 
+def is_float32_required() -> bool:
+    """Whether this is inside `true_float32`."""
+    import torch
+
+    backends: Any = torch.backends
+    return backends.cudnn.conv.fp32_precision == "ieee"
+
+
 def describe(device: "torch.device") -> str:
     """The hardware's name, for records."""
     import torch
 
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
+    if device.type == "mps":
+        return f"Apple's GPU (macOS {platform.mac_ver()[0]})"
     cpuinfo = Path("/proc/cpuinfo")
     name = re.search(r"model name\s*: (.*)", cpuinfo.read_text() if cpuinfo.exists() else "")
     return f"{name[1] if name else platform.machine()} ({torch.backends.cpu.get_cpu_capability()})"

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from srlib.accel import gpu
+from srlib.accel import gpu, self_check
 from srlib.data.patches import Patches
 from srlib.data.sets import ImageSet
 from srlib.devices import true_float32
@@ -38,7 +38,7 @@ def test_a_step_stays_on_its_device_and_never_waits_for_it(network, stage, fast,
         torch, "_fused_adam_", lambda *lists, lr, **_: given_to_adam.extend([lr, *(t for ts in lists for t in ts)])
     )
     patches = Patches(ImageSet.of(photos), 8, tmp_path / "decoded")
-    monkeypatch.setattr(gpu, "Captured", lambda update: update)
+    monkeypatch.setattr(self_check, "has_passed", lambda part, device: False)
     if fast:
         patches.pixels = patches.pixels.to(META)
     take_step = TrainingStep(Trainee(network(), 0), replace(stage, mixed_precision=False), 0, META)
@@ -54,13 +54,15 @@ def test_bicubic_follows_its_input_to_a_device():
     assert Bicubic().to(META)(torch.empty(1, 3, 5, 6, device=META)).shape == (1, 3, 20, 24)
 
 
-@pytest.mark.parametrize(("capability", "expected"), [((7, 5), torch.float16), ((9, 0), torch.bfloat16)])
-def test_a_gpu_is_plain_by_default_and_otherwise_gets_the_type_that_it_has(capability, expected, monkeypatch):
+@pytest.mark.parametrize(
+    ("capability", "expected"), [((6, 1), torch.float32), ((7, 5), torch.float16), ((9, 0), torch.bfloat16)]
+)
+def test_a_gpu_gets_the_type_that_it_has_unless_the_fast_path_is_off(capability, expected, monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
     monkeypatch.delenv("SRLIB_GPU_FAST", raising=False)
-    assert gpu.training_precision(CUDA) == gpu.inference_precision(CUDA) == torch.float32
-    monkeypatch.setenv("SRLIB_GPU_FAST", "1")
     assert gpu.training_precision(CUDA) == expected
+    monkeypatch.setenv("SRLIB_GPU_FAST", "0")
+    assert gpu.training_precision(CUDA) == torch.float32
 
 
 def steps_in(dtype, monkeypatch):
@@ -80,7 +82,7 @@ def test_mixed_precision_follows_float32(dtype, monkeypatch):
 
 def test_a_float16_step_that_overflows_is_skipped(monkeypatch):
     take_step, step_once = steps_in(torch.float16, monkeypatch)
-    take_step.speed.scaler = torch.amp.GradScaler("cpu", init_scale=2.0**60)
+    take_step.speed.scaler.set(2.0**60)
     before = [parameter.clone() for parameter in take_step.trainee.parameters()]
     step_once()
     assert all(map(torch.equal, before, take_step.trainee.parameters()))

@@ -98,7 +98,7 @@ def test_a_half_precision_overflow_is_done_again_in_float32(cat, monkeypatch):
     network = nn.Sequential(nn.Conv2d(3, 3, 1), nn.Conv2d(3, 3, 1), nn.Upsample(scale_factor=4))
     for layer, gain in zip(network, (1e6, 1e-6), strict=False):
         layer.weight.data, layer.bias.data = gain * torch.eye(3)[..., None, None], torch.zeros(3)
-    monkeypatch.setattr(tiling, "inference_precision", lambda device: torch.float16)
+    monkeypatch.setattr(tiling, "first_precision", lambda *_: torch.float16)
     np.testing.assert_array_equal(srlib.upscale(cat, network), cat.repeat(4, 0).repeat(4, 1))
 
 

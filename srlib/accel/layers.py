@@ -3,7 +3,10 @@
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from srlib.accel import self_check
+from srlib.accel.fused import FusedBlock
 from srlib.accel.winograd import WinogradBlock
+from srlib.devices import device_of
 from srlib.networks.base import view_with
 from srlib.networks.mfsr import SLOPE, DenseBlock, Doubling
 
@@ -27,7 +30,10 @@ def with_fast_layers(network: nn.Module) -> nn.Module:
     if type(network) is Doubling:
         return FoldedDoubling(network)
     if type(network) is DenseBlock:
-        return WinogradBlock(network) if WinogradBlock.suits(network) else network
+        if WinogradBlock.suits(network):
+            return WinogradBlock(network)
+        device = device_of(network)
+        return FusedBlock(network) if device.type == "cuda" and self_check.has_passed("fused", device) else network
     children = {name: child and with_fast_layers(child) for name, child in network._modules.items()}
     if all(child is network._modules[name] for name, child in children.items()):
         return network

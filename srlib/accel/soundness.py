@@ -1,14 +1,16 @@
 """Checks on what a network gives: that it is finite, that it is in 0–1, and that its tiles agree where they meet."""
 
 import warnings
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from srlib.data.resize import SCALE
 from srlib.data.tiles import Tile
 from srlib.errors import SrlibError, SrlibWarning
+from srlib.weights.foreign import Foreign
 
 OTHER_RANGES = {"0–255": (0, 255), "0–65535": (0, 65535), "−1 to 1": (-1, 1)}
 OVERSHOOT, FAR_OUTSIDE = 0.25, 3.0
@@ -22,6 +24,16 @@ def require_finite(sr: Tensor) -> Tensor:
     if not sr.sum(dtype=torch.float32).isfinite():
         raise NotFinite("the network's output is not finite: its weights are damaged, or its training diverged")
     return sr
+
+
+def checking_before_the_clamp(network: nn.Module) -> AbstractContextManager[object]:
+    """spandrel clamps its models' output to 0–1, which would turn an infinity into white."""
+
+    def check(_: nn.Module, __: object, output: object) -> None:
+        if isinstance(output, Tensor):
+            require_finite(output)
+
+    return network.network.register_forward_hook(check) if isinstance(network, Foreign) else nullcontext()
 
 
 def check_range(lr: Tensor, sr: Tensor) -> None:

@@ -7,16 +7,16 @@ Any other module may pool or attend over the image, so it gets the whole of it i
 """
 
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from srlib.accel import gpu
-from srlib.accel.gpu import inference_precision, mixed
+from srlib.accel.inference import OnCard, computing_in, first_precision, on_card
 from srlib.accel.layers import with_fast_layers
 from srlib.accel.memory import release_memory
-from srlib.accel.soundness import NotFinite, Seams, check_range, require_finite
+from srlib.accel.soundness import NotFinite, Seams, check_range, checking_before_the_clamp, require_finite
 from srlib.accel.trials import Trials, weight_type
 from srlib.data.resize import SCALE
 from srlib.data.routing import Router
@@ -30,22 +30,28 @@ from srlib.networks.modules import Bicubic
 REGION_BYTES = 1_100_000_000
 REGION_HALO = 32
 TRUNK_MAPS = 11  # maps of its own width that a built-in trunk holds at once, with the holes that they leave
-PIECE_VALUES = {"cpu": 2**18, "cuda": 2**21}  # LR pixels times the network's width
+PIECE_VALUES = {"cpu": 2**18, "cuda": 2**23}  # LR pixels times the network's width
 LEAST_REGION = (3 * REGION_HALO) ** 2
 ALWAYS_WHOLE = 128**2
 SHARE_OF_FREE_MEMORY = 0.75
 
 
 def enlarge(
-    network: nn.Module, whole: Tile, read: Callable[[Tile], Tensor], report: Callable[[float], object], reserved: int
+    network: nn.Module,
+    whole: Tile,
+    read: Callable[[Tile], Tensor],
+    report: Callable[[float], object],
+    reserved: int,
+    is_8_bit: bool = False,
 ) -> Iterator[tuple[Tile, Tensor]]:
     """Yield tiles that cover `whole`, each with its 3×4H×4W output, and `report` the LR pixels done.
 
     `read` gives a tile's pixels as 1×3×H×W, and the caller will need `reserved` bytes for the result.
-    A tile comes again if its region had to be done again.
+    A tile comes again if its region had to be done again. Only a result that `is_8_bit` may be made in float16.
     """
     device = device_of(network)
-    first_try = torch.float32 if isinstance(network, Bicubic) else inference_precision(device)  # it rounds to 8 bits
+    fast = on_card(network)
+    first_try = first_precision(network, fast, is_8_bit)
     halo, multiple = _halo(network), 0
     todo = [(region, first_try) for region in reversed(whole.split(_region_area(network, whole, reserved), halo))]
     seams = Seams()
@@ -57,10 +63,10 @@ def enlarge(
             outer = region.grown(halo, whole, multiple)
             release_memory()  # regions differ in size, so one cannot fill the holes of another
         try:
-            with mixed(device, precision):
+            with computing_in(device, precision):
                 lr = read(outer).to(device, weight_type(network))
                 if is_built_in(network):
-                    yield from _enlarge_in_pieces(network, lr, region, outer, report)
+                    yield from _enlarge_in_pieces(network, fast, lr, region, outer, report)
                 else:
                     yield from _enlarge_at_once(network, lr, region, outer, seams)
                     report(region.area)
@@ -85,7 +91,8 @@ def enlarge(
 def _enlarge_at_once(
     network: nn.Module, lr: Tensor, region: Tile, outer: Tile, seams: Seams
 ) -> Iterator[tuple[Tile, Tensor]]:
-    sr = require_scale(lr, network(lr.clone(memory_format=torch.contiguous_format)))  # it may `view` or change that
+    with checking_before_the_clamp(network):
+        sr = require_scale(lr, network(lr.clone(memory_format=torch.contiguous_format)))  # it may `view` or change that
     check_range(lr, require_finite(sr))
     seams.compare(region, outer, sr[0])
     for piece in region.split(PIECE_VALUES["cpu"]):
@@ -93,21 +100,15 @@ def _enlarge_at_once(
 
 
 def _enlarge_in_pieces(
-    network: Any, lr: Tensor, region: Tile, outer: Tile, report: Callable[[float], object]
+    network: Any, fast: OnCard | None, lr: Tensor, region: Tile, outer: Tile, report: Callable[[float], object]
 ) -> Iterator[tuple[Tile, Tensor]]:
-    if lr.is_cpu or gpu.is_fast(lr.device):
-        network = with_fast_layers(network)
     share = 1 / (len(network.trunk) + 2)  # of the work, for a block; the upsampler costs about two
-
-    def report_block(*_: object) -> None:
-        report(share * region.area)
-
-    hooks = [block.register_forward_hook(report_block) for block in network.trunk]
-    try:
-        maps = network.encode(lr)
-    finally:
-        for hook in hooks:
-            hook.remove()
+    if fast:
+        network, maps = fast.view, fast.encode(lr)
+        report(share * len(network.trunk) * region.area)
+    else:
+        network = with_fast_layers(network) if lr.is_cpu else network
+        maps = _encode(network, lr, lambda: report(share * region.area))
     for piece in region.split(
         PIECE_VALUES.get(lr.device.type, PIECE_VALUES["cpu"]) // network.config.width, network.reach
     ):
@@ -115,6 +116,16 @@ def _enlarge_in_pieces(
         sr = network.reconstruct({name: values[..., *seen.inside(outer)] for name, values in maps.items()})
         yield piece, require_finite(sr[0, :, *piece.inside(seen, SCALE)])
         report(2 * share * piece.area)
+
+
+def _encode(network: Any, lr: Tensor, after_each_block: Callable[[], object]) -> dict[str, Tensor]:
+    def hook(*_: object) -> None:
+        after_each_block()
+
+    with ExitStack() as hooks:
+        for block in network.trunk:
+            hooks.enter_context(block.register_forward_hook(hook))
+        return network.encode(lr)
 
 
 def _is_unknown(network: nn.Module) -> bool:

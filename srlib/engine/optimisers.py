@@ -72,12 +72,15 @@ class Optimiser:
             maximize=False,
         )
         for group, momentum in zip(self.muon_groups, self.state["momentum"], strict=True):
-            gradient, rate = torch.stack([gradients[index] for index in group]), self.muon_rate * rate_factor
+            weights: list[Tensor] = [self.parameters[index] for index in group]
+            batch = _batch_like(weights)
+            torch._foreach_copy_(batch.unbind(), [gradients[index] for index in group])
+            gradient, rate = batch.contiguous(), self.muon_rate * rate_factor
             if overflowed is not None:
                 gradient, rate = torch.where(overflowed > 0, momentum, gradient), rate * (overflowed == 0)
             momentum.lerp_(gradient, 1 - MUON_MOMENTUM)
             update = rate * orthogonalise(gradient.lerp(momentum, MUON_MOMENTUM).flatten(2))  # Nesterov
-            torch._foreach_sub_([self.parameters[index] for index in group], update.reshape(momentum.shape).unbind())
+            torch._foreach_sub_(weights, batch.copy_(update.reshape(momentum.shape)).unbind())
 
     def state_dict(self) -> dict[str, list[Tensor]]:
         return self.state
@@ -86,6 +89,12 @@ class Optimiser:
         for name, tensors in self.state.items():
             for tensor, stored in zip(tensors, state[name], strict=True):
                 tensor.copy_(stored)
+
+
+def _batch_like(weights: list[Tensor]) -> Tensor:
+    """Its items lie in memory as the weights do. Only then does a GPU take a whole list in one launch."""
+    item = torch.empty_like(weights[0])
+    return item.new_empty_strided((len(weights), *item.shape), (item.numel(), *item.stride()))
 
 
 def orthogonalise(matrices: Tensor) -> Tensor:
@@ -115,7 +124,11 @@ class MovingAverage:
 
     @torch.no_grad()
     def update(self, decay: Tensor) -> None:
-        torch._foreach_lerp_(self._averaged, self._live, [1 - decay] * len(self._live))
+        if decay.is_cpu:
+            torch._foreach_lerp_(self._averaged, self._live, [1 - decay] * len(self._live))
+        else:  # where that would be a launch for each tensor
+            torch._foreach_mul_(self._averaged, decay)
+            torch._foreach_add_(self._averaged, torch._foreach_mul(self._live, 1 - decay))
         for average, layer, name in self._other_buffers:  # by name, since a module may assign them anew
             value = getattr(layer, name)
             setattr(average, name, None if value is None else value.detach().clone())

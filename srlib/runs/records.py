@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import srlib
-from srlib.accel import gpu
+from srlib.accel import gpu, self_check
 from srlib.devices import default_device, describe
 from srlib.storage import CHECKOUT, read_json, write_json
 
@@ -26,13 +26,13 @@ def read_record(path: Path) -> Record:
 
 @cache
 def environment() -> dict[str, str]:
-    """The hardware, the versions and the commit."""
+    """The hardware, a card's self-check, the versions and the commit."""
     packages = {name: version(name) for name in ("torch", "numpy", "pyiqa", "lpips")}
-    found = {
-        "hardware": describe(default_device()) + ", fast path" * gpu.is_fast(default_device()),
-        "python": platform.python_version(),
-        "srlib": srlib.__version__,
-    }
+    device = default_device()
+    found = {"hardware": describe(device), "python": platform.python_version(), "srlib": srlib.__version__}
+    if gpu.is_fast(device):
+        found["hardware"] += ", fast path"
+        found["self-check"] = self_check.in_words(self_check.findings(device))
     commit = ""
     if (CHECKOUT / ".git").exists():
         command = ["git", "-C", str(CHECKOUT), "describe", "--always", "--dirty"]
