@@ -87,7 +87,7 @@ def test_the_search_keeps_to_its_bounds_and_its_budget(bounds, population, itera
         asked.append(x)
         return -x.sum()
 
-    found = srlib.mfs(towards_a_corner, bounds, population, iterations, seed, parts=Parts(False))
+    found = srlib.mfs(towards_a_corner, bounds, population, iterations, seed, parts=Parts(pso=False))
     assert len(asked) == found.nfev == population * iterations
     assert found.fun == min(-x.sum() for x in asked)
     for values, bound in zip(np.transpose(asked), bounds, strict=True):

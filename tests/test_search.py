@@ -11,13 +11,20 @@ from numpy import array
 import srlib
 from srlib import Dimension
 from srlib.engine import optimisers
-from srlib.methods import sparrows
-from srlib.methods.flock import Flock, Parts
+from srlib.methods.flock import (
+    Flock,
+    Parts,
+    keep_watch,
+    particle_swarm,
+    produce,
+    scrounge,
+    sentinel_count,
+    tent_sequence,
+)
 from srlib.methods.functions import FOR_TESTING, FOR_TUNING
 from srlib.methods.rivals import SAMPLERS, rival_search
 from srlib.methods.space import Space
 from srlib.methods.surface import Surface
-from srlib.methods.swarm import particle_swarm
 
 BOX, UNTUNED = [(-1, 1)] * 3, Parts(pso=False)
 
@@ -27,8 +34,8 @@ def bowl(x):
 
 
 def test_eq_8_and_why_it_is_nudged():
-    assert sparrows.tent_sequence(array([0.15]), np.zeros((4, 1))).ravel() == pytest.approx([0.15, 0.3, 0.6, 0.8, 0.4])
-    assert sparrows.tent_sequence(array([0.15]), np.zeros((60, 1)))[-1] == 0
+    assert tent_sequence(array([0.15]), np.zeros((4, 1))).ravel() == pytest.approx([0.15, 0.3, 0.6, 0.8, 0.4])
+    assert tent_sequence(array([0.15]), np.zeros((60, 1)))[-1] == 0
     start = Flock([(0, 1)], population=500, parts=UNTUNED).ask()
     assert len(np.unique(start)) == 500 and np.histogram(start, 5, (0, 1))[0].min() > 60
 
@@ -44,26 +51,26 @@ def test_eq_9_for_each_kind_of_dimension():
 def test_eq_10():
     x, rank, alpha, q = array([[1.0, -0.5], [0.2, 0.4]]), array([1, 2]), array([0.5, 0.1]), array([0.3, -0.1])
     safe = [[0.818731, -0.409365], [0.027067, 0.054134]]  # times e^−0.2 and e^−2
-    np.testing.assert_allclose(sparrows.produce(x, rank, 10, True, alpha, q), safe, atol=1e-6)
-    np.testing.assert_allclose(sparrows.produce(x, rank, 10, False, alpha, q), [[1.3, -0.2], [0.1, 0.3]])
+    np.testing.assert_allclose(produce(x, rank, 10, True, alpha, q), safe, atol=1e-6)
+    np.testing.assert_allclose(produce(x, rank, 10, False, alpha, q), [[1.3, -0.2], [0.1, 0.3]])
 
 
 def test_eq_11():
     x, a = array([[0.5, -0.3], [-0.9, 0.9]]), array([[1, -1], [1, 1]])
-    moved = sparrows.scrounge(x, array([2, 3]), 4, array([0.1, 0.3]), array([0.9, 0.0]), array([9.0, 0.5]), a)
+    moved = scrounge(x, array([2, 3]), 4, array([0.1, 0.3]), array([0.9, 0.0]), array([9.0, 0.5]), a)
     step = array([0.4, 0.6]) @ np.linalg.pinv(a[:1])  # |X − X_P| · A⁺, which is −0.1
     np.testing.assert_allclose(moved, [array([0.1, 0.3]) + step, [0.610701, 0.452419]], atol=1e-6)  # e^0.2, e^−0.1
 
 
 def test_eq_12():
     x, beta = array([[0.2, 0.2], [0.6, -0.4]]), array([[9.0, 9.0], [0.5, -1.0]])
-    moved = sparrows.keep_watch(x, array([1.0, 2.0]), (x[0], 1.0), (array([1.0, -0.2]), 5.0), beta, array([0.5, 9.0]))
+    moved = keep_watch(x, array([1.0, 2.0]), (x[0], 1.0), (array([1.0, -0.2]), 5.0), beta, array([0.5, 9.0]))
     np.testing.assert_allclose(moved, [[0.1, 0.15], [0.4, -0.4]])
 
 
 def test_eq_13():
-    assert [sparrows.sentinel_count(20, 0.3, 0.1, t / 10) for t in (0, 2, 5, 9)] == [6, 5, 3, 2]
-    assert sparrows.sentinel_count(4, 0.1, 0.05, 0.9) == 1
+    assert [sentinel_count(20, 0.3, 0.1, t / 10) for t in (0, 2, 5, 9)] == [6, 5, 3, 2]
+    assert sentinel_count(4, 0.1, 0.05, 0.9) == 1
 
 
 @pytest.mark.parametrize("function", (FOR_TESTING | FOR_TUNING).values())
