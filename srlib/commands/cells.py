@@ -6,7 +6,9 @@ import logging
 import sys
 from contextlib import chdir, redirect_stdout
 from pathlib import Path
+from types import CodeType
 from typing import Any
+from unittest.mock import Mock
 
 import nbformat
 import papermill
@@ -54,7 +56,7 @@ def execute(path: Path, output: Path | None, parameters: dict[str, Any]) -> Any:
     except OSError as error:  # papermill's copy of the notebook
         raise SrlibError(f"{output or path}: {error.strerror or error}") from None
     except papermill.PapermillExecutionError as error:
-        number = error.cell_index + 1 - bool(parameters)  # papermill adds a cell for them
+        number = error.cell_index if parameters else error.cell_index + 1  # papermill adds a cell for them
         raise _failure(path, number, error.source, error.ename, error.evalue, output) from None
 
 
@@ -67,20 +69,17 @@ def drop_widgets(notebook: Any) -> None:
 
 
 def _run_here(path: Path, parameters: dict[str, Any], stop_at: str = "") -> Study:
-    names: dict[str, Any] = {"__name__": "__main__"}
+    """With no kernel, so that the `study` can be handed back. Magics and `!` commands are left to the real run."""
+    names: dict[str, Any] = {"__name__": "__main__", "get_ipython": Mock}
     for number, cell in enumerate(nbformat.read(path, as_version=4).cells, 1):
         tags = cell.metadata.get("tags", [])
         if stop_at in tags:
             break
-        if cell.cell_type != "code":
+        if cell.cell_type != "code" or "setup" in tags:
             continue
-        lines = TransformerManager().transform_cell(cell.source).splitlines(keepends=True)
-        lines = [line.replace("get_ipython()", "None and _") for line in lines]  # magics plan nothing
-        name = f"<{path.name}, cell {number}>"
-        linecache.cache[name] = (0, None, lines, name)  # a probe's key needs its source
         try:
             with chdir(path.parent), redirect_stdout(io.StringIO()):
-                exec(compile("".join(lines), name, "exec"), names)
+                exec(_compiled(cell.source, f"<{path.name}, cell {number}>"), names)
         except Exception as error:
             raise _failure(path, number, cell.source, type(error).__name__, str(error)) from None
         if "parameters" in tags:
@@ -88,6 +87,12 @@ def _run_here(path: Path, parameters: dict[str, Any], stop_at: str = "") -> Stud
     if not isinstance(names.get("study"), Study):
         raise SrlibError(f"{path.name} makes no `study` before its cell tagged `run`")
     return names["study"]
+
+
+def _compiled(cell: str, name: str) -> CodeType:
+    python = TransformerManager().transform_cell(cell)
+    linecache.cache[name] = (0, None, python.splitlines(keepends=True), name)  # a probe's key needs its source
+    return compile(python, name, "exec")
 
 
 def _failure(path: Path, number: int, source: str, kind: str, message: str, copy: Path | None = None) -> SrlibError:

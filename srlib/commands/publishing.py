@@ -88,7 +88,9 @@ def _publish_notebook(path: Path, profile: str) -> str:
         Ledger(results).enter(path.stem, entry)
     if complete_profiles(path.stem)[-1:] == [profile]:
         _refresh_outputs(path)
-    return f"{len(published)} records" + f", {len(awaited)} {NOT_RUN}" * bool(awaited)
+    if awaited:
+        return f"{len(published)} records, {len(awaited)} {NOT_RUN}"
+    return f"{len(published)} records"
 
 
 def _refresh_outputs(path: Path) -> None:

@@ -5,7 +5,7 @@ import io
 import tempfile
 from collections.abc import Callable
 from dataclasses import replace
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -74,7 +74,8 @@ class BeforeAndAfter(ui.VBox):
     def _save(self) -> None:
         self._say("Enlarging the whole picture…")
         stem = Path(self.name).stem or "picture"
-        targets = (self.folder / f"{stem}{f'-{number}' * (number > 1)}.png" for number in count(1))
+        stems = chain([stem], (f"{stem}-{number}" for number in count(2)))
+        targets = (self.folder / f"{one}.png" for one in stems)
         target = next(path for path in targets if not path.exists())
         write_png(target, upscale(self.picture, load_model(detail=self.detail.value), quiet=True))
         self._say(f"Saved as {target}")
