@@ -20,8 +20,11 @@ if TYPE_CHECKING:
     from srlib.data.texture import tvat as tvat
     from srlib.data.texture import vsp as vsp
     from srlib.devices import default_device as default_device
+    from srlib.engine.comparison import compare as compare
+    from srlib.engine.crops import compare_crops as compare_crops
     from srlib.engine.evaluation import evaluate as evaluate
     from srlib.engine.metrics import METRICS as METRICS
+    from srlib.engine.metrics import Metric as Metric
     from srlib.engine.metrics import Scorer as Scorer
     from srlib.engine.recipes import FAST as FAST
     from srlib.engine.recipes import PAPER as PAPER

@@ -12,18 +12,23 @@ LATEX = str.maketrans(
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "[": "{[}", "*": "{*}"}
     | {mark: f"${mark}$" for mark in "<>|"}
     | {"±": r"$\pm$", "×": r"$\times$", "≥": r"$\geq$", "−": "$-$", "–": "--"}
+    | {"↑": r"$\uparrow$", "↓": r"$\downarrow$"}
     | {"α": r"$\alpha$", "β": r"$\beta$", "γ": r"$\gamma$", "ρ": r"$\rho$"}
 )
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:
+    with replacing(path) as aside:
+        aside.write_text(to_csv(table), "utf-8", "backslashreplace")
+
+
+def to_csv(table: pd.DataFrame) -> str:
     """A name that a spreadsheet would run as a formula gets an apostrophe in front."""
 
     def defuse(cell: object) -> object:
         return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
 
-    with replacing(path) as aside:
-        table.map(defuse).rename(columns=defuse).to_csv(aside, index=False, errors="backslashreplace")
+    return table.map(defuse).rename(columns=defuse).to_csv(index=False, lineterminator="\n")
 
 
 def latex_text(text: object) -> str:

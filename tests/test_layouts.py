@@ -80,7 +80,8 @@ def test_part_of_a_set_says_so_and_the_protocol_is_named(photos, empty_data, cap
         copy(photos / f"{name}.png", empty_data / f"benchmark/Set5/HR/{name}.png")
     assert main(["evaluate", "--model", "bicubic", "--dataset", "Set5", "--metrics", "psnr,ssim"]) == 0
     heading, *_, mean = capsys.readouterr().out.splitlines()
-    assert heading == "bicubic on Set5: PSNR, SSIM on Y, 4 pixels cropped" and "2 of 5" in mean
+    assert heading == "bicubic on Set5: PSNR, SSIM on Y, 4 pixels cropped; inputs shrunk ×4 by MATLAB's bicubic"
+    assert "2 of 5" in mean
 
 
 def test_every_model_is_scored_on_every_set(photos, network, tmp_path, monkeypatch):

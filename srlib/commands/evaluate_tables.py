@@ -1,63 +1,104 @@
-"""`srlib evaluate`: a table of scores for each model on each set."""
+"""`srlib evaluate`: each picture's scores for one model on one set, or one table of means for several."""
 
 import argparse
+import runpy
 import sys
-from itertools import product
+from pathlib import Path
 
-import pandas as pd
-
-from srlib.data.sets import PUBLISHED, ImageSet
-from srlib.engine.evaluation import Incomplete, evaluate
-from srlib.engine.metrics import metric_names, protocol_of
+from srlib.engine.comparison import Comparison, Row, labelled, require_free_for_table, sets_of
+from srlib.engine.evaluation import Pictures, scorer_for
+from srlib.engine.iqa import in_one_line
+from srlib.engine.metrics import Metric, MetricLike
 from srlib.errors import SrlibError
 from srlib.storage import require_writable
 from srlib.text import write_csv
-from srlib.weights.files import load_model
+
+SCORES_HEADINGS = (b"image,", b"model,dataset,image,")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    metrics = metric_names(",".join(arguments.metrics or ["psnr,ssim,lpips"]))
-    if arguments.csv:
-        require_writable(arguments.csv.parent)
     # Everything is looked up first, so that a slip in the last name does not wait for the others' scores.
-    models = {name: load_model(name) for name in arguments.model or ()} | dict.fromkeys(arguments.outputs or ())
-    sets = {name: ImageSet.of(name) for name in arguments.dataset}
-    counts = {name: len(images.files) for name, images in sets.items()}
-    tables: dict[tuple[str, str], pd.DataFrame] = {}
-    status = 0
-    for (subject, model), (dataset, images) in product(models.items(), sets.items()):
-        failure = None
-        try:
-            scores = evaluate(model, images, metrics, outputs=subject if model is None else None)
-        except Incomplete as error:  # each has been named already
-            scores, failure = error.scores, f"{len(error.problems)} of {counts[dataset]} images were not scored"
-        except SrlibError as error:
-            if len(models) * len(sets) == 1:
-                raise
-            scores, failure = pd.DataFrame(), str(error)
-        if len(scores):
-            if tables:
-                print()
-            print(f"{subject} on {images.name}: {protocol_of(metrics)}")
-            print(_with_mean(scores, max(counts[dataset], _full_count(images))), flush=True)
-            tables[subject, dataset] = scores
-        if failure:
-            print(f"srlib: {failure}", file=sys.stderr)
-            status = 1
-    if arguments.csv and tables:
-        together = pd.concat(tables, names=["model", "dataset"])
-        if len(models) * len(sets) > 1:
-            together = together.reset_index(["model", "dataset"])
-        write_csv(together, arguments.csv)
-    return status
+    metrics = [_metric(one) for given in arguments.metrics or () for one in given.split(",")]
+    _check_files(arguments)
+    subjects = labelled(_by_label(arguments.model), _by_label(arguments.outputs))
+    sets = sets_of(subjects, arguments.dataset, arguments.lr, arguments.damage)
+    scorer = scorer_for(metrics or None, next(iter(sets.values())))
+    crops = None
+    if arguments.figure:
+        from srlib.engine.crops import Crops
+
+        pictured = _holding(arguments.image, list(sets.values()))
+        crops = Crops(subjects, pictured, scorer, arguments.image, arguments.box, arguments.figure)
+    comparison = Comparison.of(subjects, sets, scorer)
+    scores, is_single = comparison.scores, len(comparison.rows) == 1
+    if len(scores):
+        print(_each_picture(comparison.rows[0], comparison.protocol) if is_single else comparison, flush=True)
+        if arguments.csv:
+            write_csv(comparison.rows[0].scores if is_single else scores, arguments.csv)
+        if arguments.table:
+            comparison.save(arguments.table)
+    if crops:
+        crops.draw()
+    for row in comparison.rows:
+        if row.problems:  # each has been named already
+            failure = f"{len(row.problems)} of {len(row.pictures.files)} images were not scored"
+            print(f"srlib: {row.model} on {row.dataset}: {failure}", file=sys.stderr)
+    return 1 if comparison.problems else 0
 
 
-def _full_count(images: ImageSet) -> int:
-    return PUBLISHED[images.name].count if images.name in PUBLISHED else 0
+def _metric(given: str) -> MetricLike:
+    """A name, or FILE.py:NAME for a function or a `Metric` in a file of your own."""
+    file, _, name = given.strip().rpartition(":")
+    if not file:
+        return given
+    path = Path(file).expanduser()
+    sys.path.append(str(path.parent.absolute()))  # it may import the files beside it
+    try:
+        defined = runpy.run_path(str(path))
+    except Exception as error:
+        raise SrlibError(f"{path}: {in_one_line(error)}") from None
+    if name not in defined:
+        raise SrlibError(f"{path} defines no {name!r}")
+    return defined[name] if isinstance(defined[name], Metric) else Metric(defined[name], name=name)
 
 
-def _with_mean(scores: pd.DataFrame, full_count: int) -> str:
-    label = f"mean of {len(scores)}" if len(scores) == full_count else f"mean of {len(scores)} of {full_count}"
-    shown = scores.copy()
-    shown.loc[len(shown)] = [label, *scores.iloc[:, 1:].mean(skipna=False)]
-    return shown.to_string(index=False, float_format="{:.4f}".format, na_rep="undefined")
+def _by_label(values: list[str] | None) -> dict[str, str]:
+    """Each is LABEL=VALUE, or is its own label. A path may hold a `=` too."""
+    found: dict[str, str] = {}
+    for given in values or ():
+        label, _, value = given.partition("=")
+        if not (label and value) or Path(given).expanduser().exists():
+            label = value = given
+        if found.setdefault(label, value) != value:
+            raise SrlibError(f"two models would both be called {label}: give each a label")
+    return found
+
+
+def _check_files(arguments: argparse.Namespace) -> None:
+    if not arguments.figure and (arguments.image or arguments.box):
+        raise SrlibError("--image and --box say what to draw, so they need --figure FILE")
+    if arguments.table:
+        require_free_for_table(arguments.table)
+    if not (csv := arguments.csv):
+        return
+    if arguments.table and csv.resolve() == arguments.table.resolve():
+        raise SrlibError(f"--csv and --table would both write {csv}")
+    if csv.exists() and csv.stat().st_size and not (csv.is_file() and csv.read_bytes().startswith(SCORES_HEADINGS)):
+        raise SrlibError(f"{csv} is there already, and is not a file of srlib's scores: choose another name")
+    require_writable(csv.parent)
+
+
+def _holding(image: str | None, sets: list[Pictures]) -> Pictures:
+    return next((pictures for pictures in sets if pictures.name_of(image)), sets[0])
+
+
+def _each_picture(row: Row, protocol: str) -> str:
+    shown = row.scores.copy()
+    shown.loc[len(shown)] = [f"mean of {row.count}", *map(row.mean, shown.columns[1:])]
+    formatters = {name: _number for name in shown.columns[1:]}
+    table = shown.to_string(index=False, formatters=formatters, na_rep="undefined")
+    return f"{row.model} on {row.dataset}: {protocol}\n{table}"
+
+
+def _number(value: float) -> str:
+    return f"{value:.3e}" if 0 < abs(value) < 0.01 else f"{value:.4f}"

@@ -88,3 +88,11 @@ def _squared_differences(band: np.ndarray) -> np.ndarray:
     for part in (down[:, 1:], down[:, :-1], falling[:, 1:, 1:], falling[:, :-1, :-1]):
         total += part
     return total + rising[:, 1:, :-1] + rising[:, :-1, 1:]
+
+
+def busiest_corner(lr: np.ndarray, side: int) -> np.ndarray:
+    """The top and left of the square with the largest sum of √VSP. The root lets texture outweigh one hard edge."""
+    sums = np.sqrt(vsp(lr))
+    for axis in (0, 1):
+        sums = np.lib.stride_tricks.sliding_window_view(sums, min(side, sums.shape[axis]), axis).sum(axis=-1)
+    return np.array(np.unravel_index(sums.argmax(), sums.shape))

@@ -2,14 +2,16 @@
 
 import sys
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from srlib.data.pairs import fragment_pairs, read_pairs
 from srlib.data.patches import Patches
-from srlib.data.resize import SCALE
 from srlib.engine.metrics import Scorer
+from srlib.errors import SrlibError, about
 from srlib.runs.jobs import Job, Measurement, Training
 from srlib.runs.stores import LocalStore
-from srlib.storage import require_writable
+from srlib.storage import digest, require_writable
 from srlib.weights.pretrained import pretrained_file
 
 
@@ -25,17 +27,39 @@ def check_inputs(jobs: list[Job], store: LocalStore) -> None:
     trainings = [job for job in jobs if isinstance(job, Training)]
     for backbone in {job.stage.loss.backbone for job in trainings if job.stage.loss.perceptual}:
         pretrained_file(backbone)
+    problems: list[str] = []
     for images, patch, only in dict.fromkeys((job.images, job.stage.patch, job.only) for job in trainings):
-        Patches(images, patch, store.workshop.decoded, only)
+        with _noting(problems):
+            Patches(images, patch, store.workshop.decoded, only)
     for watched, only in dict.fromkeys((job.watched, job.only) for job in trainings):
-        deque(fragment_pairs(watched, only) if only else read_pairs(watched), maxlen=0)
-    measurements = [job for job in jobs if isinstance(job, Measurement)]
-    for images, least_side, purpose in dict.fromkeys((job.images, *_needs(job)) for job in measurements):
-        deque(read_pairs(images, least_side, purpose), maxlen=0)
+        with _noting(problems):
+            deque(fragment_pairs(watched, only) if only else read_pairs(watched), maxlen=0)
+    measurements = {}
+    for job in jobs:
+        if isinstance(job, Measurement):
+            scoring = digest(job.probe_description) if job.metrics else None
+            measurements[job.images, scoring] = job
+    for job in measurements.values():
+        with _noting(problems):
+            _check_measurement(job)
+    if problems:
+        raise SrlibError("\n".join(dict.fromkeys(problems)))
 
 
-def _needs(job: Measurement) -> tuple[int, str]:
+@contextmanager
+def _noting(problems: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except SrlibError as error:
+        problems += str(error).splitlines()
+
+
+def _check_measurement(job: Measurement) -> None:
     if not job.metrics:
-        return SCALE, "shrinking"
+        deque(read_pairs(job.images), maxlen=0)
+        return
     scorer = Scorer(job.metrics)
-    return scorer.least_side, scorer.neediest
+    pairs = read_pairs(job.images, scorer.least_side, scorer.neediest)
+    smallest = min(pairs, key=lambda pair: min(pair.hr.shape[:2]))
+    with about(job.images.files[smallest.name]):
+        scorer.try_on(smallest.hr)

@@ -14,7 +14,7 @@ from srlib.errors import SrlibError, require_choice
 from srlib.networks.mmsr import require_one_each
 from srlib.runs.jobs import Calculation, Measurement, Training, with_lineages
 from srlib.runs.stores import LocalStore, PublishedStore
-from srlib.study.probes import decode_picture
+from srlib.study.probes import OwnScores, decode_picture
 
 
 @dataclass(frozen=True)
@@ -69,9 +69,13 @@ class Experiment:
             record = self.store.record(job)
             labels = {"arm": arm, "seed": seed, "dataset": job.images.name, "status": record["status"]}
             tables.append(pd.DataFrame(labels | record.get("rows", {"image": [""]})))
-        unmeasured = dict.fromkeys(self.jobs[0][2].probe_description.get("metrics", ()), np.nan)
-        rows = pd.concat(tables, ignore_index=True)
-        return rows.assign(**{name: value for name, value in unmeasured.items() if name not in rows})
+        rows, first = pd.concat(tables, ignore_index=True), self.jobs[0][2]
+        for name in first.probe_description.get("metrics", ()):
+            if name not in rows:  # no run got as far as its scores
+                rows[name] = np.nan
+        if isinstance(first.probe, OwnScores):
+            rows.attrs["better"] = dict(first.probe.directions)
+        return rows
 
     def pictures(self) -> dict[str, np.ndarray | None]:
         """Each arm's kept output, for an experiment from `Study.picture`. A failed run has none."""

@@ -15,7 +15,7 @@ from IPython.display import Markdown, display
 from matplotlib.figure import Figure
 
 from srlib.data.sets import DatasetLike, ImageSet, require_disjoint
-from srlib.engine.metrics import metric_names
+from srlib.engine.metrics import Metric, Metrics, listed
 from srlib.errors import SrlibError, require_choice
 from srlib.runs.checks import check_inputs
 from srlib.runs.executors import default_executor, run_jobs
@@ -35,7 +35,10 @@ from srlib.study.verdicts import COLUMNS, Part
 from srlib.text import markdown_text
 
 _TEXT = Kind("text", lambda value: isinstance(value, str))
-_METRICS = Kind('names, like "psnr,ssim"', lambda value: _TEXT.admits(value) or list_of(_TEXT).admits(value))
+_METRIC = Kind("a name or a function", lambda value: isinstance(value, str | Metric) or callable(value))
+_METRICS = Kind(
+    'names, like "psnr,ssim", or functions', lambda value: _METRIC.admits(value) or list_of(_METRIC).admits(value)
+)
 _IMAGES = Kind("a folder", lambda value: isinstance(value, str | os.PathLike | ImageSet) and value)
 _FILE_NAME = Kind(
     "usable as a file's name", lambda value: _TEXT.admits(value) and re.fullmatch(r"[^/\\.][^/\\]*", value)
@@ -49,6 +52,7 @@ class Study(Plan):
     With it, they are this machine's, under `out/<profile>/`. `profile=None` takes `SRLIB_PROFILE` if that is
     set; otherwise the largest profile in which this notebook is published in full, or `quick` when computing.
     `images` is a folder of your own, split for training, selection and testing. It implies `compute`.
+    `metrics` are names, ours or pyiqa's, and functions of your own, each best given as a `Metric`.
     """
 
     def __init__(
@@ -58,7 +62,7 @@ class Study(Plan):
         *,
         compute: bool = False,
         seeds: int | None = None,
-        metrics: str | Sequence[str] | None = None,
+        metrics: Metrics | None = None,
         images: DatasetLike | None = None,
     ) -> None:
         require_choice("value of compute", compute, (False, True))
@@ -241,8 +245,9 @@ class Study(Plan):
     def _check_roles(self) -> None:
         """No image may serve in two of training, selection and testing."""
         profile = self.profile
-        if used := dict.fromkeys(images for job in self.planned for images in job.sets):
-            tests = [one for one in used if one not in (profile.train, profile.select, profile.whole_selection)]
+        if used := dict.fromkeys(replace(images, damage=None) for job in self.planned for images in job.sets):
+            own = [replace(one, damage=None) for one in (profile.train, profile.select, profile.whole_selection)]
+            tests = [one for one in used if one not in own]
             require_disjoint(training=[profile.train], selection=[profile.select], test=tests)
 
     def _provenance(self, trained_now: int) -> str:
@@ -252,12 +257,14 @@ class Study(Plan):
         machines = {record["environment"]["hardware"] for record in records.values() if record["status"] != NOT_RUN}
         sets = {(images["name"], images["images"]) for record in records.values() for images in record["data"]}
         lines = [
-            "**Computed here.**" if self.compute else "**Published records**; set `compute = True` to make your own.",
-            f"Hardware: {markdown_text(', '.join(sorted(machines)))}." * bool(machines),
-            f"**{awaited} of {len(records)} jobs are {NOT_RUN}**, and the tables say which." * bool(awaited),
+            "**Computed here.**" if self.compute else "**Published records**; set `compute = True` to make your own."
         ]
+        if machines:
+            lines.append(f"Hardware: {markdown_text(', '.join(sorted(machines)))}.")
+        if awaited:
+            lines.append(f"**{awaited} of {len(records)} jobs are {NOT_RUN}**, and the tables say which.")
         if runs:
-            now = f", {trained_now} of them just now" * self.compute
+            now = f", {trained_now} of them just now" if self.compute else ""
             images = ", ".join(tables.set_label(*images) for images in sorted(sets))
             lines += [markdown_text(f"{len(runs)} trainings{now}; {self.scale}. Images: {images}.")]
         published = complete_profiles(self.name)
@@ -272,7 +279,7 @@ class Study(Plan):
             if (status := records[key]["status"]) not in ("ok", NOT_RUN):
                 what = markdown_text(f"{run.origin.spec}: {records[key]['reason']}")
                 lines.append(f"\n\n**A run {status}**, so tables omit it and its verdicts are inconclusive: {what}.")
-        return " ".join(filter(None, lines))
+        return " ".join(lines)
 
 
 def _awaiting(part: Part) -> Part:
@@ -284,7 +291,7 @@ def _differences(profile: Profile) -> dict[str, str]:
     standard = vars(PROFILES.get(profile.name, profile))
     changed = {name: value for name, value in vars(profile).items() if value != standard[name]}
     words = {name: str(value) if isinstance(value, int) else "your own" for name, value in changed.items()}
-    return words | ({"metrics": ",".join(profile.metrics)} if "metrics" in changed else {})
+    return words | ({"metrics": ",".join(map(str, profile.metrics))} if "metrics" in changed else {})
 
 
 def _scales(claims: Mapping[str, Sequence[Part]]) -> str:
@@ -293,11 +300,13 @@ def _scales(claims: Mapping[str, Sequence[Part]]) -> str:
     for name, parts in claims.items():
         for part in parts:
             names.setdefault(part.scale, {})[name] = None
-    return ". ".join(f"{', '.join(own)}: " * (len(names) > 1) + scale for scale, own in names.items())
+    if len(names) == 1:
+        return next(iter(names))
+    return ". ".join(f"{', '.join(own)}: {scale}" for scale, own in names.items())
 
 
 def _choose_profile(
-    notebook: str, profile: str | Profile | None, compute: bool, seeds: int | None, metrics: str | Sequence[str] | None
+    notebook: str, profile: str | Profile | None, compute: bool, seeds: int | None, metrics: Metrics | None
 ) -> Profile:
     if not isinstance(profile, Profile):
         published = [] if compute else complete_profiles(notebook)
@@ -310,5 +319,4 @@ def _choose_profile(
         profile = replace(profile, seeds=seeds)
     if metrics is not None:
         _METRICS.require("metrics", metrics)
-        profile = replace(profile, metrics=metric_names(metrics))
-    return profile
+    return replace(profile, metrics=listed(profile.metrics if metrics is None else metrics))

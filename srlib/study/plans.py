@@ -13,7 +13,7 @@ from srlib.data.pairs import Pair
 from srlib.data.routing import Router, TextureClass
 from srlib.data.sets import DatasetLike, ImageSet
 from srlib.engine.loop import has_edge_branch
-from srlib.engine.metrics import METRICS
+from srlib.engine.metrics import METRICS, Metric
 from srlib.engine.recipes import Recipe, Stage
 from srlib.errors import SrlibError
 from srlib.methods.mmsr import model_x_y
@@ -25,7 +25,7 @@ from srlib.runs.jobs import Assembled, Calculation, Job, Measurement, Probe, Sna
 from srlib.runs.keys import describe_function, describe_network
 from srlib.runs.stores import LocalStore, PublishedStore
 from srlib.study.experiments import Arm, Calculations, Experiment, RoutedArm
-from srlib.study.probes import Output, Scores, describe_probe
+from srlib.study.probes import Output, OwnScores, Scores, describe_probe
 from srlib.study.profiles import Profile
 from srlib.study.timing import time_networks
 
@@ -96,7 +96,9 @@ class Plan:
 
     def score(self, arms: Arms, on: Sets, seeds: int | None = None) -> Experiment:
         """Plan the profile's metrics for every arm and seed."""
-        return self.measure(arms, Scores(self.profile.metrics), on, seeds)
+        metrics = self.profile.metrics
+        has_own = any(isinstance(metric, Metric) for metric in metrics)
+        return self.measure(arms, OwnScores(metrics) if has_own else Scores(metrics), on, seeds)
 
     def picture(self, arms: Arms, on: ImageSet, side: int, corner: tuple[int, int] | None = None) -> Experiment:
         """Plan a square of each arm's output, at the first seed, for the first image of a set, and of the original.
@@ -125,7 +127,7 @@ class Plan:
         sets = [ImageSet.of(images) for images in ([on] if isinstance(on, ImageSet | str | os.PathLike) else on)]
         self._check_sets(sets, probe)
         description = describe_probe(probe)
-        probe = probe if isinstance(probe, Scores | Output) else Snapshot(probe)
+        probe = probe if isinstance(probe, Scores | OwnScores | Output) else Snapshot(probe)
         jobs = [
             (label, seed, Measurement(subject, images, probe, description, alone))
             for label, arm in arms.items()
@@ -182,7 +184,7 @@ class Plan:
         for images in sets:
             if isinstance(self.store, LocalStore) and images.is_at_hand:
                 _ = images.files  # a mistyped folder fails here, before it joins the plan
-            for metric in (METRICS[name] for name in (probe.metrics if isinstance(probe, Scores) else ())):
+            for metric in (METRICS[name] for name in getattr(probe, "metrics", ()) if name in METRICS):
                 if images.crop and images.crop < metric.least_side:
                     raise SrlibError(
                         f"{metric.label} needs {metric.least_side} pixels a side, "

@@ -4,6 +4,7 @@ import io
 from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -23,6 +24,7 @@ from srlib.storage import replacing
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 CLASS_COLOURS = tuple(COLOURS[place] for place in (0, 2, 1, 3, 4, 5, 6))  # from smooth to busy
 GREY = "#6b6b6b"
+DASHED: dict[str, Any] = {"color": GREY, "linestyle": "--", "linewidth": 0.8}  # for a line that marks a value
 
 
 def use_style() -> None:
@@ -53,13 +55,21 @@ def panels(columns: int, height: float = 2.9, **options: object) -> tuple[Figure
     return figure, list(axes[0])
 
 
+def legend_above(figure: Figure) -> None:
+    """One legend for all the panels, from the labels in the first."""
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=5)
+
+
 def metric_axes(summary: pd.DataFrame) -> dict[str, str]:
     """The metric columns of a summary, each with its axis label."""
+    directions = {metric.label: metric.better for metric in METRICS.values() if metric.label in summary}
+    for column in summary:
+        if f"{column} ±" in summary and column not in directions:
+            directions[column] = summary.attrs.get("better", {}).get(column)
     labels = {}
-    for name, metric in METRICS.items():
-        if metric.label in summary:
-            better = "higher" if metric.higher_is_better else "lower"
-            labels[metric.label] = f"{metric.label}{' in dB' * (name == 'psnr')} ({better} is better)"
+    for column, better in directions.items():
+        measure = "PSNR in dB" if column == "PSNR" else column
+        labels[column] = f"{measure} ({better} is better)" if better else measure
     return labels
 
 
@@ -70,7 +80,7 @@ def dots(summary: pd.DataFrame, baseline: str | None = None) -> Figure:
     for ax, (column, label) in zip(axes, labels.items(), strict=True):
         ax.errorbar(summary[column], range(len(summary)), xerr=summary[f"{column} ±"], fmt="o")
         if baseline:
-            ax.axvline(summary.loc[baseline, column], color=GREY, linestyle="--", linewidth=0.8)
+            ax.axvline(summary.loc[baseline, column], **DASHED)
         ax.set(xlabel=label.replace(" (", "\n("), ylim=(len(summary) - 0.5, -0.5))
         ax.set_yticks(range(len(summary)), summary.index, parse_math=False)
         ax.locator_params(axis="x", nbins=3)

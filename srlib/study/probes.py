@@ -1,8 +1,8 @@
 """What a measurement does with one image: score it, keep its output, or run a function from a notebook."""
 
 import base64
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import asdict, dataclass, replace
+from typing import Any, cast
 
 import imagecodecs
 import numpy as np
@@ -11,23 +11,41 @@ from torch import Tensor, nn
 
 from srlib.data.pairs import Pair, read_pairs
 from srlib.data.resize import SCALE
-from srlib.data.texture import vsp
-from srlib.engine.metrics import METRICS, Scorer
+from srlib.data.texture import busiest_corner
+from srlib.engine.metrics import METRICS, Metric, Scorer, directions
 from srlib.engine.upscaling import upscale
 from srlib.runs import samples
+from srlib.runs.jobs import Snapshot
 from srlib.runs.keys import describe_function
+from srlib.runs.reach import Reach
 from srlib.runs.staleness import Code
 
 
 @dataclass(frozen=True)
 class Scores:
-    metrics: tuple[str, ...]
+    metrics: tuple[str | Metric, ...]
 
     def __call__(self, network: nn.Module, pair: Pair) -> dict[str, float]:
         return Scorer(self.metrics)(upscale(pair.lr, network, quiet=True), pair.hr)
 
     def code(self) -> Code:
         return samples.code_of("scoring", describe_probe(self), _scores_sample, self)
+
+
+class OwnScores(Snapshot):
+    """`Scores` with a function of your own. Like any probe from a notebook, it is computed anew after an edit."""
+
+    def __init__(self, metrics: tuple[str | Metric, ...]) -> None:
+        self.directions = directions(metrics)
+        # No score depends on which way is better.
+        bare = tuple(replace(one, better=None) if isinstance(one, Metric) else one for one in metrics)
+        super().__init__(Scores(bare))
+        fingerprint = Reach(bare, into_srlib=False).digest
+        self.description = {"name": "Scores", "metrics": [str(one) for one in bare], "fingerprint": fingerprint}
+
+    @property
+    def metrics(self) -> tuple[str | Metric, ...]:
+        return cast(Scores, self.load().func).metrics
 
 
 @dataclass(frozen=True)
@@ -47,14 +65,6 @@ class Output:
         return samples.code_of("picture", [self.of_reference], _output_sample, Output(16, None, self.of_reference))
 
 
-def busiest_corner(lr: np.ndarray, side: int) -> np.ndarray:
-    """The top and left of the square with the largest sum of √VSP. The root lets texture outweigh one hard edge."""
-    sums = np.sqrt(vsp(lr))
-    for axis in (0, 1):
-        sums = np.lib.stride_tricks.sliding_window_view(sums, min(side, sums.shape[axis]), axis).sum(axis=-1)
-    return np.array(np.unravel_index(sums.argmax(), sums.shape))
-
-
 def encode_picture(pixels: np.ndarray) -> str:
     """uint8 pixels as a PNG in base64, for a column named `png`."""
     return base64.b64encode(imagecodecs.png_encode(np.ascontiguousarray(pixels), level=9)).decode()
@@ -67,12 +77,16 @@ def decode_picture(png: str) -> np.ndarray:
 def describe_probe(probe: Any) -> dict[str, Any]:
     if isinstance(probe, Scores | Output):
         return {"name": type(probe).__name__} | asdict(probe)
+    if isinstance(probe, OwnScores):
+        return probe.description
     return describe_function(probe)
 
 
 def _scores_sample(probe: Scores) -> list[float]:
-    with samples.sample_images(max(32, *(METRICS[name].least_side for name in probe.metrics))) as images:
-        return list(probe(_Coarse(), *read_pairs(images)).values())
+    """PSNR stands for pyiqa's other metrics: our code only hands them the output, and they may refuse a tiny one."""
+    names = [str(name) if name in METRICS else "psnr" for name in probe.metrics]
+    with samples.sample_images(max(32, *(METRICS[name].least_side for name in names))) as images:
+        return list(Scores(tuple(names))(_Coarse(), *read_pairs(images)).values())
 
 
 def _output_sample(probe: Output) -> list[float]:

@@ -6,6 +6,7 @@ from math import ceil
 from pathlib import Path
 
 from srlib.data.sets import DatasetLike, ImageSet
+from srlib.engine.metrics import Metric
 from srlib.engine.recipes import FAST, PAPER, Recipe
 from srlib.errors import SrlibError
 from srlib.storage import CHECKOUT
@@ -31,7 +32,7 @@ class Profile:
     width: int  # of every network; the papers' is 64
     seeds: int
     recipe: Recipe
-    metrics: tuple[str, ...]
+    metrics: tuple[str | Metric, ...]
     train: ImageSet
     select: ImageSet
     tests: tuple[ImageSet, ...]  # AMFSR's Tables 6–9
@@ -80,14 +81,14 @@ class Profile:
     @property
     def perceptual_metric(self) -> str:
         """The one that can judge a single fragment."""
-        return next((name for name in ("lpips", "lpips-vgg") if name in self.metrics), self.metrics[0])
+        return next((name for name in ("lpips", "lpips-vgg") if name in self.metrics), str(self.metrics[0]))
 
     @property
     def scale(self) -> str:
         """What every table and verdict says of where it comes from."""
         depths = f", 1/{self.depth_divisor} of each depth" if self.depth_divisor > 1 else ""
         steps = f"{self.recipe.pixel.steps:,} pixel and {self.recipe.perceptual.steps:,} perceptual steps"
-        seeds = f"{self.seeds} seed" + "s" * (self.seeds > 1)
+        seeds = "1 seed" if self.seeds == 1 else f"{self.seeds} seeds"
         return f"{self.name} profile: {self.width} wide{depths}, {steps} of the {self.recipe.name} recipe, {seeds}"
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 from tabulate import tabulate
 
 from srlib.data.sets import PUBLISHED
-from srlib.engine.metrics import METRICS
+from srlib.engine.metrics import METRICS, OTHER_COLUMNS, direction_of, label_of
 from srlib.runs.records import NOT_RUN
 from srlib.storage import CHECKOUT, replacing
 from srlib.study.verdicts import VERDICTS, estimate, seed_means
@@ -26,11 +26,13 @@ def summarise(scores: pd.DataFrame) -> pd.DataFrame:
     absent = scores[scores["status"] != "ok"]
     left_out = absent.groupby("arm")["seed"].unique()
     table = pd.DataFrame(index=pd.Index(scores["arm"].unique(), name="arm"))
-    for name in (name for name in METRICS if name in scores):
-        means = seed_means(scores, name)
+    for name in _measured(scores):
+        means, label = seed_means(scores, name), label_of(name)
         found = [estimate(means[arm].drop(left_out.get(arm, []))) for arm in table.index]
-        table[METRICS[name].label] = [one.mean for one in found]
-        table[f"{METRICS[name].label} ±"] = [one.high - one.mean for one in found]
+        table[label] = [one.mean for one in found]
+        table[f"{label} ±"] = [one.high - one.mean for one in found]
+        if name not in METRICS:
+            table.attrs.setdefault("better", {})[label] = direction_of(name, scores.attrs)
     for why, runs in absent.groupby(absent["status"].where(absent["status"] == NOT_RUN, "failed")):
         counts = runs.groupby("arm")["seed"].nunique()
         table[why] = [f"{counts.get(arm, 0)} of {scores['seed'].nunique()}" for arm in table.index]
@@ -45,7 +47,7 @@ def summarise_by_set(scores: pd.DataFrame) -> pd.DataFrame:
 
 def relative_to(scores: pd.DataFrame, arm: str) -> pd.DataFrame:
     """Each score less that of `arm` at the same seed and image."""
-    metrics, pairing = [name for name in METRICS if name in scores], ["seed", "dataset", "image"]
+    metrics, pairing = _measured(scores), ["seed", "dataset", "image"]
     baseline = scores[pairing].merge(scores[scores["arm"] == arm], how="left", on=pairing)
     return scores.assign(**{name: scores[name].to_numpy() - baseline[name].to_numpy() for name in metrics})
 
@@ -69,7 +71,8 @@ def scored_on(scores: pd.DataFrame) -> str:
 def set_label(name: str, count: int) -> str:
     """A subset says so."""
     of = f" of {PUBLISHED[name].count}" if name in PUBLISHED and count != PUBLISHED[name].count else ""
-    return f"{name} ({count}{of} image{'s' * bool(count != 1 or of)})"
+    images = "image" if count == 1 and not of else "images"
+    return f"{name} ({count}{of} {images})"
 
 
 def interval_in_words(row: Mapping[str, Any]) -> str:
@@ -118,9 +121,15 @@ def save(table: pd.DataFrame, caption: str, scale: str, stem: Path) -> None:
             aside.write_text(typeset(table, caption, scale), encoding="utf-8")
 
 
+def _measured(scores: pd.DataFrame) -> list[str]:
+    """The columns of real numbers, with the protocol's metrics first."""
+    others = [name for name in scores.select_dtypes("floating") if name not in (*METRICS, *OTHER_COLUMNS)]
+    return [name for name in METRICS if name in scores] + others
+
+
 def _typeset(table: pd.DataFrame, style: str, escape: Callable[[object], str]) -> str:
     table = _flat(table)
-    table = table.loc[:, table.replace("", np.nan).notna().any()]  # one seed has no intervals to show
+    table = table.loc[:, (table.notna() & (table != "")).any()]  # one seed has no intervals to show
     columns, sides = {}, []
     for name in (name for name in table if not str(name).endswith(" ±")):
         cells = [_cell(value, name) for value in table[name]]
@@ -139,6 +148,7 @@ def _cell(value: object, column: str) -> str:
     if pd.isna(value):
         return "–"
     if isinstance(value, float):
-        style = f".{DECIMALS[column]}f" if column in DECIMALS else ",.0f" if abs(value) >= 1000 else ".4g"
-        return format(value, style)
+        if column in DECIMALS:
+            return f"{value:.{DECIMALS[column]}f}"
+        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
     return f"{value:,}" if type(value) is int else str(value)

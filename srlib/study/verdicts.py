@@ -12,7 +12,8 @@ from numpy.typing import ArrayLike
 from scipy import optimize, stats
 
 from srlib.data.sets import PUBLISHED
-from srlib.engine.metrics import METRICS
+from srlib.engine.metrics import Better, Metric, MetricLike, direction_of, label_of, name_of
+from srlib.errors import SrlibError, require_choice
 from srlib.study.noise import Noise, Tables, by_image, noise_of, weighted_sum
 from srlib.study.profiles import FULL, Profile
 
@@ -63,9 +64,9 @@ def rank_correlation(first: ArrayLike, second: ArrayLike) -> dict[str, float]:
     return {"ρ": rho, "low": min(low, rho), "high": max(high, rho), "pairs": len(pairs)}
 
 
-def seed_means(scores: pd.DataFrame, metric: str) -> pd.DataFrame:
+def seed_means(scores: pd.DataFrame, metric: MetricLike) -> pd.DataFrame:
     """Seeds by arms: each run's mean over the images, NaN if it failed or any score is undefined."""
-    means = scores.groupby(["seed", "arm"])[metric].agg(lambda values: values.mean(skipna=False))
+    means = scores.groupby(["seed", "arm"])[name_of(metric)].agg(lambda values: values.mean(skipna=False))
     return means.unstack()[scores["arm"].unique()]
 
 
@@ -115,36 +116,48 @@ def contrast(name: str, tables: Tables, weights: Mapping[str, float], *, unseen:
 
 def gain(
     scores: pd.DataFrame,
-    metric: str,
+    metric: MetricLike,
     arms: str | Sequence[str],
     over: str | Sequence[str],
     *,
     name: str,
     dataset: str | None = None,
     paper: float | tuple[float, float] | None = None,
+    better: Better | None = None,
 ) -> Part:
     """The part "the mean of `arms` is better than the mean of `over`", paired by seed and image.
 
     With a `dataset`, it is about that set. Without, it is about pictures in general, and uses all the scores.
+    `better` is "higher" or "lower", for a column whose direction the scores do not hold.
     """
     weights: dict[str, float] = {}
     for side, sign in ((np.atleast_1d(arms), 1), (np.atleast_1d(over), -1)):
         for arm in side:
             weights[arm] = weights.get(arm, 0) + sign / len(side)
-    return weighted_gain(scores, metric, weights, name=name, dataset=dataset, paper=paper)
+    return weighted_gain(scores, metric, weights, name=name, dataset=dataset, paper=paper, better=better)
 
 
 def weighted_gain(
     scores: pd.DataFrame,
-    metric: str,
+    metric: MetricLike,
     weights: Mapping[str, float],
     *,
     name: str,
     dataset: str | None = None,
+    better: Better | None = None,
     **fields: Any,
 ) -> Part:
     """`gain` with a weight for each arm: the part "this sum lies on the better side of 0"."""
-    fields |= {"unit": METRICS[metric].label, "sign": 1 if METRICS[metric].higher_is_better else -1}
+    if isinstance(metric, Metric):
+        better = better or metric.better
+    metric = name_of(metric)
+    better = better or direction_of(metric, scores.attrs)
+    if better is None and metric not in scores:
+        raise SrlibError(f"these scores have no column {metric!r}")
+    if better is None:
+        raise SrlibError(f'is {metric} better when higher or when lower? Give better="higher" or better="lower"')
+    require_choice("direction", better, ("higher", "lower"))
+    fields |= {"unit": label_of(metric), "sign": 1 if better == "higher" else -1}
     scores = scores[scores["dataset"] == dataset] if dataset else scores
     missing = []
     if scores.empty:
