@@ -20,7 +20,7 @@ from srlib.engine.recipes import FAST
 from srlib.networks import MFSR
 from srlib.storage import CHECKOUT
 
-SCRATCH = CHECKOUT / "out" / "benchmarks"
+RESULTS, SCRATCH = CHECKOUT / "benchmarks" / "results", CHECKOUT / "out" / "benchmarks"
 
 
 def in_turn(contenders: dict[str, Callable[[], object]], rounds: int) -> dict[str, float]:
@@ -54,13 +54,16 @@ def command(*arguments: object) -> Callable[[], str]:
     return run
 
 
-def save(name: str, rows: list[dict], *peers: str, folder: Path = CHECKOUT / "benchmarks" / "results") -> None:
+def save(name: str, rows: list[dict], *peers: str, folder: Path = RESULTS) -> None:
+    print(pd.DataFrame(rows).to_string(index=False, float_format="{:.4g}".format))
+    write(name, rows, *peers, folder=folder)
+
+
+def write(name: str, rows: list[dict], *peers: str, folder: Path) -> None:
     versions = ", ".join(f"{package} {version(package)}" for package in ("torch", *peers))
-    table = pd.DataFrame(rows)
-    print(table.to_string(index=False, float_format="{:.4g}".format))
-    table = table.assign(hardware=describe(default_device()), threads=torch.get_num_threads(), versions=versions)
+    machine = {"hardware": describe(default_device()), "threads": torch.get_num_threads(), "versions": versions}
     folder.mkdir(parents=True, exist_ok=True)
-    table.to_csv(folder / f"{name}.csv", index=False, float_format="%.5g")
+    pd.DataFrame(rows).assign(**machine).to_csv(folder / f"{name}.csv", index=False, float_format="%.5g")
 
 
 def photograph(width: int, height: int) -> np.ndarray:

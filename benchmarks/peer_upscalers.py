@@ -45,7 +45,7 @@ def with_ncnn(checkpoint: Path) -> Upscaler:
 
 
 def export(our_weights: Path, for_ncnn: bool) -> Path:
-    """Our ESRGAN-23 as a standard checkpoint, and beside it as ncnn's files in float32."""
+    """Our ESRGAN as a standard checkpoint, and beside it as ncnn's files in float32."""
     import subprocess
 
     import torch
@@ -53,10 +53,9 @@ def export(our_weights: Path, for_ncnn: bool) -> Path:
 
     import srlib
 
-    checkpoint, theirs = our_weights.with_name("standard.pth"), ESRGAN().eval()
-    theirs.load_state_dict(
-        dict(zip(theirs.state_dict(), srlib.load_model(our_weights).state_dict().values(), strict=True))
-    )
+    checkpoint, ours = our_weights.with_name("standard.pth"), srlib.load_model(our_weights).cpu()
+    theirs = ESRGAN(num_filters=ours.config.width, num_blocks=ours.config.blocks).eval()
+    theirs.load_state_dict(dict(zip(theirs.state_dict(), ours.state_dict().values(), strict=True)))
     torch.save(theirs.state_dict(), checkpoint)
     if for_ncnn and not checkpoint.with_suffix(".ncnn.bin").exists():
         import pnnx

@@ -16,7 +16,7 @@ from tqdm import tqdm
 import srlib
 from benchmarks import peer_trainer
 from benchmarks.common import SCRATCH, command, in_turn, now, save
-from benchmarks.training_steps import BASICSR_STAGES, CPU, our_steps, patches_for, step_seconds
+from benchmarks.training_steps import BASICSR_STAGES, CPU, our_run, patches_for, step_seconds
 from srlib.engine.recipes import FAST, Stage
 from srlib.networks import MFSR
 from srlib.networks.base import build
@@ -59,7 +59,7 @@ def main(minutes: float) -> None:
     their_steps, their_seconds, target = basicsr_for(60 * minutes)
     results = {"basicsr": (their_steps, their_seconds, target)}
     same_recipe, with_skip = replace(THEIRS, mixed_precision=True), replace(TRUNK, skip=True)
-    step = step_seconds({"ours": lambda: our_steps(TRUNK, replace(same_recipe, steps=50), CPU)[0]}, rounds=1)["ours"]
+    step = step_seconds({"ours": lambda: our_run(TRUNK, replace(same_recipe, steps=50), CPU)[0]}, rounds=1)["ours"]
     results["our steps, its recipe (projected from 50 steps)"] = their_steps, their_steps * step, np.nan
     results["the skip alone, untrained"] = 0, np.nan, set14(build(with_skip, 0))
     fast_at_their_batch = replace(FAST.pixel, batch=THEIRS.batch, patch=THEIRS.patch, loss=THEIRS.loss)

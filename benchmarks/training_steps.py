@@ -36,24 +36,23 @@ def patches_for(stage: Stage, images: str = "embedded-train") -> Patches:
     return Patches(ImageSet(images), stage.patch, SCRATCH / "decoded")
 
 
-def our_steps(network: MFSR, stage: Stage, device: torch.device) -> tuple[list[float], float]:
-    """The real trainer. Gives the time at the end of each step, and the mean of the main loss term."""
-    checkpoint, times = SCRATCH / "steps.checkpoint", []
-    checkpoint.unlink(missing_ok=True)
-    watcher = Watcher()
+def our_run(network: MFSR, stage: Stage, device: torch.device) -> tuple[list[float], float, torch.nn.Module]:
+    """The real trainer. Gives the time at the end of each step, the mean of the main loss term, and the network."""
+    times: list[float] = []
+    watcher, trainee = Watcher(), Trainee(build(network, 0), 0)
     watcher.after_step = lambda *_: times.append(now())
     outcome = run_stage(
-        Trainee(build(network, 0), 0),
+        trainee,
         stage,
         patches_for(stage),
         list(read_pairs(ImageSet("embedded-select", crop=32))),
         seed=0,
         device=device,
-        checkpoint=checkpoint,
+        checkpoint=None,
         identity={},
         watcher=watcher,
     )
-    return times, outcome.curve[-1]["perceptual" if stage.loss.perceptual else "pixel"]
+    return times, outcome.curve[-1]["perceptual" if stage.loss.perceptual else "pixel"], trainee.network
 
 
 def basicsr_steps(network: MFSR, stage: Stage, device: torch.device, tuned: bool = False) -> list[float]:
@@ -61,6 +60,8 @@ def basicsr_steps(network: MFSR, stage: Stage, device: torch.device, tuned: bool
     and channels-last."""
     torch.backends.cudnn.benchmark = True  # as its script sets
     model, patches, times = peer_trainer.build_model(network, stage, device), patches_for(stage), []
+    if device.type == "cuda":
+        patches.keep_on(device)
     layout = torch.channels_last if tuned else torch.contiguous_format
     for part in vars(model).values():
         if isinstance(part, torch.nn.Module):
@@ -86,10 +87,10 @@ def in_python(network: MFSR, stage: Stage) -> dict[str, float]:
     """srlib in float32, and in the mixed precision that the `fast` recipe uses if this CPU has one."""
     contenders = {
         "basicsr": lambda: basicsr_steps(network, stage, CPU),
-        "float32": lambda: our_steps(network, stage, CPU)[0],
+        "float32": lambda: our_run(network, stage, CPU)[0],
     }
     if training_precision(CPU) == torch.bfloat16:
-        contenders["bfloat16"] = lambda: our_steps(network, replace(stage, mixed_precision=True), CPU)[0]
+        contenders["bfloat16"] = lambda: our_run(network, replace(stage, mixed_precision=True), CPU)[0]
     return step_seconds(contenders, rounds=2)
 
 

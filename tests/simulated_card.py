@@ -137,6 +137,7 @@ class Card(ExitStack):
 
         for stand_in in (
             patch.multiple(torch.cuda, **stand_ins),
+            patch.object(torch.accelerator, "current_stream", lambda: SimpleNamespace(is_capturing=lambda: False)),
             patch.object(torch._C, "_group_tensors_by_device_and_dtype", group_by_apparent_device),
             patch.object(torch._C, "_cuda_jiterator_compile_and_launch_kernel", self._launch, create=True),
             patch.object(torch, "autocast", lambda _, *args, **kwargs: autocast("cpu", *args, **kwargs)),

@@ -48,7 +48,7 @@ def check(device: torch.device, afresh: bool = False) -> Findings:
             turn.enter_context(FileLock(file.with_suffix(".lock")))
         found = None if afresh else _recalled(file)
         if found is None:
-            print(f"Checking the fast path on {describe(device)}, once.", file=sys.stderr, flush=True)
+            print(f"Checking the fast path on {describe(device)}; the outcome is kept.", file=sys.stderr, flush=True)
             found = _try_in_a_new_process(device)
             if set(found.values()) != {MATCHES}:
                 print(f"Going on without what failed ({in_words(found)}).", file=sys.stderr, flush=True)
