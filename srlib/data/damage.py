@@ -63,7 +63,7 @@ class Damage:
             raise SrlibError("damage: grain makes noise coarse, so it needs noise or grey_noise")
         if self.full_chroma and not self.jpeg:
             raise SrlibError("damage: full_chroma is a share of the JPEGs, so it needs jpeg")
-        if shrinking == ("bicubic",) and not self.amounts:
+        if self.clean == 1 or (shrinking == ("bicubic",) and not self.amounts):
             raise SrlibError("this damage would do nothing: name a kind, as in jpeg=70, or give True for the usual mix")
 
     @classmethod

@@ -15,7 +15,7 @@ from srlib.data.routing import TextureClass
 from srlib.data.sets import ImageSet
 from srlib.errors import SrlibError
 
-THUMBNAIL_SIDE = 32
+THUMBNAIL_SIDE, THUMBNAIL_CELL = 32, 4  # its most pixels a side, and the fewest LR pixels across one of them
 FAINTEST_EDGES = 1.5  # in 8-bit levels; compression may wipe out fainter ones
 
 
@@ -114,13 +114,15 @@ def _read_given(images: ImageSet, name: str, hr: np.ndarray) -> np.ndarray:
 
 def _is_another_picture(lr: np.ndarray, hr: np.ndarray) -> bool:
     """Judged by the edges of thumbnails, which outlast blur, noise, compression and another exposure."""
-    size = min(lr.shape[1], THUMBNAIL_SIDE), min(lr.shape[0], THUMBNAIL_SIDE)
-    found, wanted = _edges(lr, size), _edges(hr, size)
-    if wanted @ wanted <= FAINTEST_EDGES**2 * len(wanted):
+    height, width = (min(side // THUMBNAIL_CELL, THUMBNAIL_SIDE) for side in lr.shape[:2])
+    if min(height, width) < 5:  # too few to judge by
         return False
+    found, wanted = _edges(lr, (width, height)), _edges(hr, (width, height))
+    if np.mean(wanted**2) < FAINTEST_EDGES**2:
+        return False
+    is_alike = found @ wanted > 0.3 * np.linalg.norm(found) * np.linalg.norm(wanted)
     share_found = found @ wanted / (wanted @ wanted)
     by_chance = np.sqrt(found @ found / (wanted @ wanted) / len(wanted))  # large for a noisy copy of a bare sky
-    is_alike = found @ wanted > 0.5 * np.linalg.norm(found) * np.linalg.norm(wanted)
     return not is_alike and share_found + 3 * by_chance < 0.5
 
 

@@ -16,6 +16,7 @@ from srlib.data.damage import Damage, DamageLike
 from srlib.data.folders import mention
 from srlib.data.pairs import Pair, fragment_pairs, read_pairs
 from srlib.data.patches import Patches
+from srlib.data.resize import shrink
 from srlib.data.routing import TextureClass
 from srlib.data.sets import DatasetLike, ImageSet, require_disjoint
 from srlib.devices import default_device
@@ -108,7 +109,7 @@ def train(
         for name, stage in stages.items():
             materials[name] = _read_material(stage, images, watched, decoded or out / ".decoded", only)
             open_files.callback(materials[name].patches.close)
-        is_tuning = isinstance(network, nn.Module) and is_trained(network, materials["pixel"].watched[:2])
+        is_tuning = isinstance(network, nn.Module) and _looks_trained(network, materials["pixel"].watched[:2])
         if is_tuning and may_tune:
             stages = _stages(recipe.for_tuning(), steps, perceptual_steps, images, only)
             if not getattr(network, "was_loaded", False):
@@ -187,6 +188,14 @@ def _read_material(
             return _Material(patches, pairs, images_code(images) + images_code(watched))
         patches.close()
     raise SrlibError("\n".join(dict.fromkeys(problems)))  # an image may be in both
+
+
+def _looks_trained(network: nn.Module, pairs: list[Pair]) -> bool:
+    """Weights that learnt from clean inputs may do badly on this run's, which is the reason to tune them."""
+    clean = [replace(pair, lr=shrink(pair.hr)) for pair in pairs]
+    if all((one.lr == other.lr).all() for one, other in zip(pairs, clean, strict=True)):
+        return is_trained(network, pairs)
+    return is_trained(network, pairs) or is_trained(network, clean)
 
 
 @contextmanager
