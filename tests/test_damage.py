@@ -159,7 +159,7 @@ def test_given_inputs_take_all_but_the_shrinking_and_a_line_says_so(tmp_path, ca
         srlib.train(tmp_path, tmp_path / "run", NETWORK, damage="shrinking=box")
 
 
-def test_a_resumed_run_equals_an_unbroken_one_bit_for_bit(photos, tmp_path, monkeypatch):
+def test_a_resumed_run_equals_an_unbroken_one_bit_for_bit(photos, tmp_path, monkeypatch, capsys):
     def train(out, damage=True):
         return srlib.train(photos, tmp_path / out, NETWORK, recipe=TINY, damage=damage)
 
@@ -179,6 +179,7 @@ def test_a_resumed_run_equals_an_unbroken_one_bit_for_bit(photos, tmp_path, monk
     resumed = train("broken")
     assert resumed.path.read_bytes() == unbroken.path.read_bytes() and resumed.curve.equals(unbroken.curve)
     assert train("clean", None).path.read_bytes() != unbroken.path.read_bytes()
+    assert "srlib:" not in capsys.readouterr().err
 
 
 def test_the_curve_follows_damaged_selection_images_and_a_set_may_bring_the_damage(photos, tmp_path):

@@ -140,7 +140,7 @@ def test_training_learns_from_the_given_inputs_and_will_not_resume_on_others(pai
     dark = darker_input(PHOTOS[0])
     assert srlib.upscale(dark, train().model).mean() > 1.3 * dark.mean()
     save(darker_input(PHOTOS[3]) + 1, paired / "LR/3.png")
-    with pytest.raises(SrlibError, match="input 3 was"):
+    with pytest.raises(SrlibError, match=r"image 3 was \w+ with the input"):
         train()
 
 

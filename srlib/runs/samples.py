@@ -5,7 +5,7 @@ A change to one of these runs voids every stored result that rests on its piece.
 
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -173,20 +173,25 @@ def given_sample() -> list[float]:
 
 
 def damage_sample(damage: Damage) -> list[float]:
-    """What it changes in patches and in a whole image, of given inputs too. Then with every kind sure to happen."""
+    """As it is, then with every kind sure to happen, and that on given inputs."""
     sure: dict[str, Any] = {kind: replace(amount, chance=1) for kind, amount in damage.amounts.items()}
-    variants = [damage, replace(damage, **sure, clean=0)]
-    numbers, cpu = [], torch.device("cpu")
-    for is_paired in (False, True) if damage.amounts else (False,):
-        with sample_images(48, is_paired) as images:
-            patches = Patches(images, 8, Path(images.source) / ".decoded")
-            for variant in variants:
-                spoilt, clean = (patches.draw(np.random.default_rng(0), 24, cpu, one)[0] for one in (variant, None))
-                numbers += summary([spoilt - clean])
-            patches.close()
-            [pair], [clean_pair] = (read_pairs(replace(images, damage=one)) for one in (variants[-1], None))
-            numbers += summary([torch.tensor(pair.lr.astype(int) - clean_pair.lr)])
-    return numbers
+    cases = [(damage, False), (replace(damage, **sure, clean=0), False)]
+    if sure:
+        cases.append((replace(damage, **sure, shrinking=("bicubic",)), True))
+    return [number for case in cases for number in _changes_by(*case)]
+
+
+def _changes_by(damage: Damage, is_paired: bool) -> list[float]:
+    """What it does to a batch of patches, and to a whole image."""
+    with (
+        sample_images(48, is_paired) as images,
+        closing(Patches(images, 8, Path(images.source) / ".decoded")) as patches,
+    ):
+        spoilt, clean = (
+            patches.draw(np.random.default_rng(0), 24, torch.device("cpu"), one)[0] for one in (damage, None)
+        )
+        [pair], [clean_pair] = read_pairs(replace(images, damage=damage)), read_pairs(images)
+    return summary([spoilt - clean]) + summary([torch.tensor(pair.lr.astype(int) - clean_pair.lr)])
 
 
 def term_sample(term: Term, side: int) -> list[float]:

@@ -122,8 +122,8 @@ def train(
             "crop": images.crop,
             "selection images": watched.digest,
         }
-        if images.is_paired:
-            identity["input"] = {name: content[:12] for name, content in images.lr_digests.items()}
+        for name, content in images.lr_digests.items():
+            identity["image"][name] += f" with the input {content[:12]}"
         if only:
             identity["class"] = only.spec
         code = _code_of(model, network)
