@@ -11,6 +11,7 @@ import cloudpickle
 import torch
 from torch import nn
 
+from srlib.accel import gpu
 from srlib.data.pairs import Pair
 from srlib.data.routing import Router, TextureClass
 from srlib.data.sets import ImageSet
@@ -129,6 +130,8 @@ class Job:
         data: list[object] = [images.digest for images in self.sets]
         if self.alone:
             data += [slurm_partition() or describe(default_device()), torch.cuda.device_count()]
+            if slurm_partition() or default_device().type == "cuda":
+                data.append(gpu.is_wanted())
         return f"{self.spec_key}-{digest(data)}"
 
 
