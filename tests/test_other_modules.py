@@ -83,7 +83,7 @@ def test_tiles_that_change_the_output_are_mentioned(little_memory):
 
 
 def test_the_command_names_the_picture_that_tiles_changed(little_memory, photos, monkeypatch, capsys):
-    monkeypatch.setattr("srlib.commands.upscale.load_model", lambda *_, **__: Enlarging(pooling))
+    monkeypatch.setattr("srlib.commands.upscale_batch.load_model", lambda *_, **__: Enlarging(pooling))
     Image.fromarray(data.astronaut()).save(photos / "0.png")
     with warnings.catch_warnings(action="default"):
         assert main(["upscale", str(photos), "-o", str(photos / "out")]) == 0

@@ -1,5 +1,7 @@
 """`srlib.train` with a module, starting weights or a folder of the user's."""
 
+from dataclasses import replace
+
 import pytest
 import safetensors.torch
 import torch
@@ -48,8 +50,14 @@ def test_the_weights_file_is_the_run_that_was_reported_and_the_other_is_kept(pho
     gan = srlib.train(photos, run, network, recipe=TINY, perceptual_steps=1).path.read_bytes()
     assert [file.name for file in run.glob("*.safetensors")] == ["model.safetensors"] and gan != pixel
     curve = (run / "curve.csv").read_text()
-    with pytest.raises(srlib.SrlibError, match="steps was 1, is now 2"):
-        srlib.train(photos, run, network, recipe=TINY, perceptual_steps=2)
+    with pytest.raises(srlib.SrlibError, match="pixel was 0.02, is now 0.5"):
+        srlib.train(
+            photos,
+            run,
+            network,
+            recipe=replace(TINY, perceptual=TINY.perceptual.with_loss(pixel=0.5)),
+            perceptual_steps=1,
+        )
     assert (run / "model.safetensors").read_bytes() == gan and (run / "curve.csv").read_text() == curve
     (run / "perceptual.checkpoint").unlink()
     assert srlib.train(photos, run, network, recipe=TINY).path.read_bytes() == pixel
@@ -99,7 +107,7 @@ def test_trained_weights_are_tuned_gently_however_they_were_loaded(photos, tmp_p
     shipped = srlib.load_model("amfsr-lite-psnr")
     tuned = srlib.train(photos, tmp_path / "run", loaded(shipped.config, shipped.state_dict()), steps=2)
     assert tuned.curve["rgb_psnr"].iloc[-1] > tuned.curve["rgb_psnr"].iloc[0] - 0.1
-    assert f'"rate": {1e-3 / 30}' in load_checkpoint(tmp_path / "run" / "pixel.checkpoint")["settings"]
+    assert load_checkpoint(tmp_path / "run" / "pixel.checkpoint")["settings"]["rate"] == 1e-3 / 30
 
 
 def test_a_subclass_with_its_own_forward_keeps_the_edge_loss_or_is_told_that_it_cannot(photos, tmp_path):

@@ -82,7 +82,7 @@ def test_regions_of_the_default_model_do_not_show(monkeypatch):
 @pytest.mark.parametrize(("model", "is_tuned"), [("amfsr-lite-psnr", True), (MFSR(1, 4)(), False)])
 def test_loaded_weights_are_trained_further_at_lower_rates(model, is_tuned, photos, tmp_path):
     srlib.train(photos, tmp_path, model, steps=1)
-    settings = json.loads(load_checkpoint(tmp_path / "pixel.checkpoint")["settings"])
+    settings = load_checkpoint(tmp_path / "pixel.checkpoint")["settings"]
     assert (settings["rate"] < FAST.pixel.rate) == is_tuned
 
 

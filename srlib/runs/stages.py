@@ -12,7 +12,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from srlib.accel import gpu
 from srlib.accel.memory import reusing_memory
 from srlib.data.pairs import Pair
 from srlib.data.patches import Patches
@@ -66,15 +65,13 @@ def run_stage(
     `trainee` ends with its averaged weights. A stop signal waits for the step's end and a checkpoint.
     """
     take_step, norms = TrainingStep(trainee, stage, seed, device), {}
-    if gpu.is_fast(device):
-        torch.backends.cudnn.benchmark = True  # the shapes never change, so its search pays off
-        patches.keep_on(device)
     settings = identity | describe_stage(stage) | {"seed": seed}
     progress = StageProgress(take_step, watched, checkpoint, settings, code, watcher or Watcher())
     with (
         torch.random.fork_rng(devices=[device] if device.type == "cuda" else []),
         torch.enable_grad(),
         reusing_memory(),
+        take_step.speed.whole_stage(patches),
         progress.interruption,
         suppress(_Diverged),
     ):
