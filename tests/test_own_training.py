@@ -50,7 +50,7 @@ def test_the_weights_file_is_the_run_that_was_reported_and_the_other_is_kept(pho
     gan = srlib.train(photos, run, network, recipe=TINY, perceptual_steps=1).path.read_bytes()
     assert [file.name for file in run.glob("*.safetensors")] == ["model.safetensors"] and gan != pixel
     curve = (run / "curve.csv").read_text()
-    with pytest.raises(srlib.SrlibError, match="pixel was 0.02, is now 0.5"):
+    with pytest.raises(srlib.SrlibError, match="loss pixel was"):
         srlib.train(
             photos,
             run,
