@@ -39,14 +39,16 @@ def check_stamp(kind: str, stored: object, path: Path) -> None:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path, only_if_new: bool = False) -> Iterator[Path]:
     """Yield a name to write to. It replaces `path` only if the block succeeds, and once it is on the disk."""
     aside = path.with_name(f".{digest(path.name)}.{uuid.uuid4().hex}.part")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield aside
-        with aside.open("rb") as file:
+        with aside.open("r+b") as file:  # Windows syncs only what is open for writing
             os.fsync(file.fileno())  # or a machine that vanishes may keep the new name with no content
+        if only_if_new:
+            path.touch(exist_ok=False)
         aside.replace(path)
     except OSError as error:
         raise SrlibError(f"{path}: could not be written: {error.strerror or error}") from None

@@ -153,7 +153,7 @@ def test_the_sliders_redraw(cat):
 def test_one_command_rewrites_every_link(tmp_path):
     for name in ("notebooks", "docs"):
         shutil.copytree(CHECKOUT / name, tmp_path / name)
-    for name in ("README.md", "pyproject.toml"):
+    for name in ("README.md", "pyproject.toml", "CITATION.cff"):
         shutil.copy(CHECKOUT / name, tmp_path)
     for url in ("https://github.com/first/one", "file:///srv/git/srlib", "https://github.com/a-b/c.git"):
         set_address(url, tmp_path)

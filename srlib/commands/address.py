@@ -10,6 +10,7 @@ from srlib.storage import CHECKOUT, replacing
 GITHUB = re.compile(r"https://github\.com/([\w.-]+/[\w.-]+?)(?:\.git)?")
 BADGE = re.compile(r"(?<=colab\.research\.google\.com/github/)[\w.-]+/[\w.-]+(?=/blob/)")
 PLAIN_URL = re.compile(r"(https?|ssh|file)://[\w.~:/@+-]+", re.ASCII)  # it stands in a shell command and in JSON
+LINKING_FILES = ("notebooks/*.ipynb", "docs/*.md", "README.md", "CITATION.cff")
 
 
 def set_address(url: str, checkout: Path = CHECKOUT) -> str:
@@ -20,11 +21,15 @@ def set_address(url: str, checkout: Path = CHECKOUT) -> str:
     before = tomllib.loads(settings.read_text(encoding="utf-8"))["tool"]["srlib"]["address"]
     on_github, changed = GITHUB.fullmatch(url), 0
     # The setting comes last, so that an interrupted run can be repeated.
-    for path in (*checkout.glob("notebooks/*.ipynb"), *checkout.glob("docs/*.md"), checkout / "README.md", settings):
+    for path in (*(path for pattern in LINKING_FILES for path in checkout.glob(pattern)), settings):
         old = path.read_text(encoding="utf-8")
         new = re.sub(rf"{re.escape(before)}(?![\w-]|\.\w)", url, old)
-        if (new := BADGE.sub(on_github[1], new) if on_github else new) != old:
+        if on_github:
+            new = BADGE.sub(on_github[1], new)
+        if new != old:
             changed += 1
             with replacing(path) as aside:
-                aside.write_text(new, encoding="utf-8")
-    return f"Rewrote {changed} files." + " The badges are as they were: Colab opens only GitHub's." * (not on_github)
+                aside.write_text(new, encoding="utf-8", newline="\n")
+    if on_github:
+        return f"Rewrote {changed} files."
+    return f"Rewrote {changed} files. The badges are as they were: Colab opens only GitHub's."

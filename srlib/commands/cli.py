@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import srlib
-from srlib.commands import evaluate, train, upscale
+from srlib.commands import evaluate, export, train, upscale
 from srlib.errors import SrlibError, SrlibWarning
 
 
@@ -59,6 +59,6 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="srlib", description="×4 super-resolution: use, score and train networks.")
     parser.add_argument("--version", action="version", version=srlib.__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for command in (upscale, evaluate, train):
+    for command in (upscale, evaluate, train, export):
         command.add_to(commands)
     return parser

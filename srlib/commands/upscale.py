@@ -8,7 +8,7 @@ from srlib.commands.options import MODELS, Once
 
 
 def add_to(commands: Any) -> None:
-    upscale = commands.add_parser("upscale", help="enlarge images four times")
+    upscale = commands.add_parser("upscale", help="enlarge images, up to four times")
     upscale.set_defaults(run=run)
     upscale.add_argument("inputs", nargs="+", type=Path, metavar="INPUT", help="files or folders")
     upscale.add_argument(
@@ -17,8 +17,12 @@ def add_to(commands: Any) -> None:
         required=True,
         action=Once,
         metavar="DIR|FILE",
-        help="a folder, which gets <stem>.png for each; or a .png or .jpg file",
+        help="a folder, which gets a file for each; or a .png, .jpg or .webp file",
     )
+    upscale.add_argument(
+        "--format", choices=("png", "jpg", "webp"), action=Once, help="of the files in a folder; default png"
+    )
+    upscale.add_argument("--scale", type=float, action=Once, metavar="S", help="from 1 to 4 (the default)")
     upscale.add_argument(
         "--model", action="append", metavar="NAME|FILE", help=f"{MODELS}; default amfsr-lite; may be repeated"
     )

@@ -14,9 +14,10 @@ from tqdm import tqdm
 import srlib
 from srlib.data.destinations import Destinations, names_a_file, plain_targets
 from srlib.data.images import read_image, require_file
-from srlib.data.results import require_fit_for
+from srlib.data.resize import SCALE
+from srlib.data.results import WRITTEN_FORMATS, require_fit_for
 from srlib.devices import naming_lack_of_memory
-from srlib.engine.upscaling import upscale
+from srlib.engine.upscaling import require_upscaling, scaled_size, upscale
 from srlib.errors import SrlibError, about
 from srlib.networks import MMSR
 from srlib.storage import digest, file_digest, require_writable
@@ -38,25 +39,31 @@ class Batch:
 
     targets: dict[Path, Path]
     destinations: Destinations
+    scale: float
     found: list[Path] = field(default_factory=list)
     written: list[Path] = field(default_factory=list)
 
     def result_of(self, source: Path, model: nn.Module, model_key: str) -> Path:
         require_file(source)
-        plain, key = self.targets[source], digest([file_digest(source), model_key])
+        plain, key = self.targets[source], digest([file_digest(source), model_key, self.scale])
         if earlier := self.destinations.find(plain, key):
             self.found.append(earlier)
             return earlier
         picture = read_image(source)
         with about(source), naming_lack_of_memory("writing its result"):
-            require_fit_for(plain.suffix, picture)
-            self.written.append(self.destinations.write(plain, key, upscale(picture, model)))
+            require_fit_for(plain.suffix, picture, scaled_size(picture.pixels, self.scale))
+            self.written.append(self.destinations.write(plain, key, upscale(picture, model, scale=self.scale)))
         return self.written[-1]
 
 
 def run(arguments: argparse.Namespace) -> int:
     out, is_file = Path(arguments.out), names_a_file(arguments.out)
-    targets, problems = plain_targets(arguments.inputs, out)
+    suffix = f".{arguments.format or 'png'}"
+    if is_file and arguments.format and WRITTEN_FORMATS[suffix] != WRITTEN_FORMATS[out.suffix.lower()]:
+        raise SrlibError(f"{out} is not named as a {suffix} file; leave out --format, or give a folder")
+    scale = SCALE if arguments.scale is None else arguments.scale
+    require_upscaling(scale)
+    targets, problems = plain_targets(arguments.inputs, out, suffix)
     models = {
         _key_of(model): model for model in (_load(name, arguments) for name in arguments.model or [DEFAULT_MODEL])
     }
@@ -68,7 +75,7 @@ def run(arguments: argparse.Namespace) -> int:
     require_writable(out.parent if is_file else out)
     for problem in problems:
         _say(problem)
-    batch = Batch(targets, Destinations(targets, targets.values(), numbered=not is_file))
+    batch = Batch(targets, Destinations(targets, targets.values(), numbered=not is_file), scale)
     try:
         for key, source in tqdm(work, unit="image", leave=False, disable=len(work) < 2 or None):
             try:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from srlib.data.folders import IMAGE_SUFFIXES, is_named_as_image, list_files, mention_other_files
 from srlib.data.pictures import Picture
-from srlib.data.results import WRITTEN_SUFFIXES, encode, is_our_output, is_result
+from srlib.data.results import WRITTEN_FORMATS, encode, is_our_output, is_result
 from srlib.errors import SrlibError
 
 
@@ -19,13 +19,13 @@ def names_a_file(out: str) -> bool:
     path = Path(out)
     if path.suffix.lower() not in IMAGE_SUFFIXES or out.endswith(("/", os.sep)) or path.is_dir():
         return False
-    if path.suffix.lower() not in WRITTEN_SUFFIXES:
-        raise SrlibError(f"{out}: only {', '.join(WRITTEN_SUFFIXES)} files can be written")
+    if path.suffix.lower() not in WRITTEN_FORMATS:
+        raise SrlibError(f"{out}: only {', '.join(WRITTEN_FORMATS)} files can be written")
     return True
 
 
-def plain_targets(inputs: Sequence[Path], out: Path) -> tuple[dict[Path, Path], list[str]]:
-    """For each image `out/<stem>.png`, under its own subfolders; and a line for each input that gives none.
+def plain_targets(inputs: Sequence[Path], out: Path, suffix: str) -> tuple[dict[Path, Path], list[str]]:
+    """For each image `out/<stem><suffix>`, under its own subfolders; and a line for each input that gives none.
 
     Earlier outputs in `out` are not taken for inputs.
     """
@@ -33,13 +33,13 @@ def plain_targets(inputs: Sequence[Path], out: Path) -> tuple[dict[Path, Path], 
     problems: list[str] = []
     for source in inputs:
         if not os.path.isdir(source):  # noqa: PTH112 - Path's raises at a name that is too long or not allowed
-            targets[source] = out / f"{source.stem}.png"
+            targets[source] = out / f"{source.stem}{suffix}"
             continue
         files = list_files(source, problems.append)
         mention_other_files(source, files)
         images = [path for path in files if is_named_as_image(path)]
         images = [path for path in images if not (_real(out) in _real(path).parents and is_our_output(path))]
-        targets |= {path: out / path.relative_to(source).with_suffix(".png") for path in images}
+        targets |= {path: out / path.relative_to(source).with_suffix(suffix) for path in images}
         if not images:
             problems.append(f"{source}: no images in this folder")
     return targets, problems

@@ -106,6 +106,8 @@ def from_pil(image: Image.Image) -> Picture:
     tags, profile, dpi = exif_by_name(image), image.info.get("icc_profile"), image.info.get("dpi")
     if image.format == "TIFF" and "DNGVersion" in tags:
         raise SrlibError(tiffs.RAW_FILE)
+    if image.format == "WEBP" and tags.get("ResolutionUnit", 2) == 2:  # Pillow reads these for other formats only
+        dpi = (tags.get("XResolution", 0), tags.get("YResolution", 0))
     bits = np.max(tags.get("BitsPerSample", 16)) if image.format == "TIFF" else 16
     image = ImageOps.exif_transpose(image)
     if image.mode in ("I", "F"):

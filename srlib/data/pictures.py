@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from numbers import Real
 from typing import Any, BinaryIO
 
 import imagecodecs
@@ -52,7 +53,7 @@ def tagged(pixels: np.ndarray, profile: bytes | None, dpi: Any, tags: Mapping[st
     if not profile and tags.get("InteropIndex") == "R03":  # how a camera says Adobe RGB
         profile = imagecodecs.cms_profile("adobergb")
     picture = Picture(pixels, profile, exif=_dates(tags))
-    if dpi and all(1 < value < 1e6 for value in dpi):  # 1 is what a TIFF says when it has none
+    if dpi and all(isinstance(value, Real) and 1 < float(value) < 1e6 for value in dpi):  # a TIFF with none says 1
         across, down = map(float, dpi)
         picture = replace(picture, dpi=(down, across) if tags.get("Orientation") in (5, 6, 7, 8) else (across, down))
     return picture

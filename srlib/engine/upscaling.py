@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from numbers import Real
 from typing import TypeVar
 
 import numpy as np
@@ -24,39 +25,54 @@ from srlib.weights.files import DEFAULT_MODEL, ModelLike, as_model
 
 WORKING_BYTES, WORKING_BYTES_PER_PIXEL = 2**29, 2**13
 ALPHA_TILE = 2**16
+SHRINKING_ROWS = 256
 AnyImage = TypeVar("AnyImage", Image.Image, np.ndarray, Tensor, Picture)
 
 
-def upscale(image: AnyImage, model: ModelLike = DEFAULT_MODEL, *, quiet: bool = False) -> AnyImage:
-    """The image at four times each side, of the same kind, type and channels.
+def upscale(
+    image: AnyImage, model: ModelLike = DEFAULT_MODEL, *, scale: float = SCALE, quiet: bool = False
+) -> AnyImage:
+    """The image at `scale` times each side, of the same kind, type and channels.
 
     Takes a PIL image, an H×W or H×W×C array, or a C×H×W or N×C×H×W tensor. Pixels are uint8, uint16 or floats
     in 0–1; channels are grey or RGB, with or without alpha. The network runs on its own device, in tiles if it
     must, with an `SrlibWarning` if those change its output. Long work shows a progress bar, unless `quiet`.
+    `scale` runs from 1 to 4. The network always enlarges four times, and a smaller result is shrunk from that.
     """
+    require_upscaling(scale)
     network = as_model(model)
     if isinstance(image, Picture):
-        dpi = image.dpi and (SCALE * image.dpi[0], SCALE * image.dpi[1])  # so that it prints at the same size
-        return replace(image, pixels=_upscale_pixels(image.pixels, network, quiet), dpi=dpi)
+        pixels = _upscale_pixels(image.pixels, network, scale, quiet)
+        down, across = (new / old for new, old in zip(pixels.shape[:2], image.pixels.shape[:2], strict=True))
+        dpi = image.dpi and (across * image.dpi[0], down * image.dpi[1])  # so that it prints at the same size
+        return replace(image, pixels=pixels, dpi=dpi)
     if isinstance(image, Image.Image):
-        return to_pil(upscale(from_pil(image), network, quiet=quiet))
+        return to_pil(upscale(from_pil(image), network, scale=scale, quiet=quiet))
     if isinstance(image, np.ndarray):
-        return (
-            _upscale_pixels(image[..., None], network, quiet)[..., 0]
-            if image.ndim == 2
-            else _upscale_pixels(image, network, quiet)
-        )
+        if image.ndim == 2:
+            return _upscale_pixels(image[..., None], network, scale, quiet)[..., 0]
+        return _upscale_pixels(image, network, scale, quiet)
     if not isinstance(image, Tensor):
         raise SrlibError(f"upscale takes a PIL image, an array or a tensor, not a {type(image).__name__}")
     if image.ndim == 4:
-        return torch.stack([upscale(one, network, quiet=quiet) for one in image])
+        return torch.stack([upscale(one, network, scale=scale, quiet=quiet) for one in image])
     if image.ndim != 3 or not 1 <= len(image) <= 4:
         raise SrlibError(f"a tensor must be C×H×W or N×C×H×W with 1 to 4 channels, not {tuple(image.shape)}")
     pixels = (image.float() if image.is_floating_point() else image).permute(1, 2, 0).numpy(force=True)
-    return torch.from_numpy(_upscale_pixels(pixels, network, quiet)).permute(2, 0, 1).to(image)
+    return torch.from_numpy(_upscale_pixels(pixels, network, scale, quiet)).permute(2, 0, 1).to(image)
 
 
-def _upscale_pixels(pixels: np.ndarray, network: nn.Module, quiet: bool) -> np.ndarray:
+def require_upscaling(scale: object) -> None:
+    if not (isinstance(scale, Real) and 1 <= float(scale) <= SCALE):
+        raise SrlibError(f"the scale must be a number from 1 to {SCALE}, not {scale!r}")
+
+
+def scaled_size(pixels: np.ndarray, scale: float) -> tuple[int, int]:
+    """The result's height and width, each to the nearest pixel."""
+    return int(scale * pixels.shape[0] + 0.5), int(scale * pixels.shape[1] + 0.5)
+
+
+def _upscale_pixels(pixels: np.ndarray, network: nn.Module, scale: float, quiet: bool) -> np.ndarray:
     if pixels.ndim != 3 or pixels.shape[2] > 4 or not pixels.size:
         raise SrlibError(f"an array must be H×W or H×W×C with 1 to 4 channels, not {pixels.shape}")
     require_pixels(pixels)
@@ -65,9 +81,26 @@ def _upscale_pixels(pixels: np.ndarray, network: nn.Module, quiet: bool) -> np.n
     if working == WORKING_BYTES:
         release_memory()  # or what the last picture freed would count as used
     purpose = f"enlarging {width}×{height} pixels"
-    require_memory(SCALE**2 * pixels.nbytes + working, purpose)  # now, not an hour into the work
+    copies = SCALE**2 if scale == SCALE else SCALE**2 + scale**2
+    require_memory(int(copies * pixels.nbytes) + working, purpose)  # now, not an hour into the work
     with naming_lack_of_memory(purpose):
-        return _enlarge_colour_and_alpha(pixels, network, quiet)
+        result = _enlarge_colour_and_alpha(pixels, network, quiet)
+        return result if scale == SCALE else _shrunk(result, *scaled_size(pixels, scale))
+
+
+def _shrunk(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
+    """Antialiased bicubic, in floats so that 16 bits stay 16, and in bands so that the floats take little memory."""
+    result = np.empty((height, width, pixels.shape[2]), pixels.dtype)
+    step, reach = len(pixels) / height, 2 * SCALE + 1
+    for top in range(0, height, SHRINKING_ROWS):
+        bottom = min(top + SHRINKING_ROWS, height)
+        first = max(int(top * step) - reach, 0)
+        band = to_unit(pixels[first : int(bottom * step) + reach])
+        box = (0, top * step - first, pixels.shape[1], min(bottom * step - first, len(band)))
+        for channel in range(pixels.shape[2]):
+            plane = Image.fromarray(band[..., channel]).resize((width, bottom - top), Image.Resampling.BICUBIC, box)
+            result[top:bottom, :, channel] = from_unit(np.asarray(plane), pixels.dtype)
+    return result
 
 
 def _enlarge_colour_and_alpha(pixels: np.ndarray, network: nn.Module, quiet: bool) -> np.ndarray:
