@@ -60,6 +60,7 @@ if TYPE_CHECKING:
     from srlib.networks.modules import Sobel as Sobel
     from srlib.networks.routed import with_exits as with_exits
     from srlib.runs.training import train as train
+    from srlib.weights.exporting import export as export
     from srlib.weights.files import load_model as load_model
     from srlib.weights.files import save_model as save_model
 else:

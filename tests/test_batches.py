@@ -15,7 +15,7 @@ from PIL import Image, PngImagePlugin
 
 import srlib
 from srlib import devices
-from srlib.commands import upscale as command
+from srlib.commands import upscale_batch as command
 from srlib.commands.cli import main
 from srlib.engine import evaluation
 from srlib.engine.loop import TrainingStep
@@ -158,7 +158,7 @@ def test_torchs_allocator_does_not_end_an_evaluation(photos, monkeypatch):
 def test_under_a_limit_on_the_process_a_large_file_gets_a_line_and_the_rest_are_done():
     page("in/large.png", 40, side=5000), page("in/small.png", 200, side=16)
     code = f"""
-import resource, psutil, srlib.commands.upscale
+import resource, psutil, srlib.commands.upscale_batch
 from srlib.commands.cli import main
 resource.setrlimit({resource.RLIMIT_DATA}, (psutil.Process().memory_info().data + 2**28, -1))
 raise SystemExit(main("upscale in -o big --model bicubic".split()))"""

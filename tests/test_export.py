@@ -17,13 +17,13 @@ from spandrel.architectures import Compact, SwinIR
 from torch import nn
 
 import srlib
+from srlib import export
 from srlib.commands.cli import main
 from srlib.data.routing import Router
 from srlib.networks import MFSR, MMSR, PRESETS, VDSR, Bicubic
 from srlib.networks.base import build
 from srlib.networks.routed import RoutedMFSR
 from srlib.weights import exporting
-from srlib.weights.exporting import export
 
 
 @pytest.fixture(autouse=True)
@@ -75,6 +75,7 @@ def test_the_command_exports_a_model_by_its_name(name, capfd):
     assert main(["export", name, "-o", "model.onnx"]) == 0
     assert capfd.readouterr() == ("model.onnx\n", "")
     assert_runs_alike("model.onnx", srlib.load_model(name))
+    assert "Scan" not in {node.op_type for node in onnx.load("model.onnx").graph.node}
 
 
 @pytest.mark.slow

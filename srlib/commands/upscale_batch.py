@@ -12,6 +12,7 @@ from torch import nn
 from tqdm import tqdm
 
 import srlib
+from srlib.accel.inference import for_upscaling
 from srlib.data.destinations import Destinations, names_a_file, plain_targets
 from srlib.data.images import read_image, require_file
 from srlib.data.resize import SCALE
@@ -23,14 +24,7 @@ from srlib.networks import MMSR
 from srlib.storage import digest, file_digest, require_writable
 from srlib.weights.files import DEFAULT_MODEL, load_model, serialised
 
-PICTURE_CODE = (
-    "networks/*.py",
-    "data/*.py",
-    "accel/tiling.py",
-    "accel/layers.py",
-    "accel/winograd.py",
-    "engine/upscaling.py",
-)
+PICTURE_CODE = ("networks/*.py", "data/*.py", "accel/*.py", "engine/upscaling.py")
 
 
 @dataclass
@@ -100,7 +94,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _load(name: str, arguments: argparse.Namespace) -> nn.Module:
-    model = load_model(name, detail=arguments.detail)
+    model = for_upscaling(load_model(name, detail=arguments.detail))
     if arguments.overlap is None:
         return model
     if not isinstance(model, MMSR):

@@ -12,6 +12,7 @@ from PIL import Image
 from torch import Tensor, nn
 from tqdm import tqdm
 
+from srlib.accel.inference import for_upscaling, to_pixels
 from srlib.accel.memory import release_memory, reusing_memory
 from srlib.accel.tiling import enlarge
 from srlib.data.images import from_pil, from_unit, require_pixels, split_alpha, to_pil, to_unit
@@ -40,7 +41,7 @@ def upscale(
     `scale` runs from 1 to 4. The network always enlarges four times, and a smaller result is shrunk from that.
     """
     require_upscaling(scale)
-    network = as_model(model)
+    network = model if isinstance(model, nn.Module) else for_upscaling(as_model(model))
     if isinstance(image, Picture):
         pixels = _upscale_pixels(image.pixels, network, scale, quiet)
         down, across = (new / old for new, old in zip(pixels.shape[:2], image.pixels.shape[:2], strict=True))
@@ -112,15 +113,19 @@ def _enlarge_colour_and_alpha(pixels: np.ndarray, network: nn.Module, quiet: boo
         values = to_unit(colour[tile.inside(whole)])
         if alpha is not None:
             values = _spread_visible_colour(values, alpha[tile.inside(whole)])
-        return torch.from_numpy(np.repeat(values, 3 // values.shape[2], axis=2)[None]).permute(0, 3, 1, 2)
+        if values.shape[2] == 1:
+            values = np.repeat(values, 3, axis=2)
+        return torch.from_numpy(values[None]).permute(0, 3, 1, 2)
 
     layout = "upscaling: {percentage:3.0f}%|{bar:30}| {elapsed} gone, {remaining} left"
     with _evaluating(network), tqdm(total=whole.area, bar_format=layout, delay=2, leave=False, disable=quiet) as bar:
-        for tile, sr in enlarge(
-            network, whole, read, lambda done: bar.update(min(done, bar.total - bar.n)), result.nbytes
-        ):
+
+        def report(done: float) -> None:
+            bar.update(min(done, bar.total - bar.n))
+
+        for tile, sr in enlarge(network, whole, read, report, result.nbytes, is_8_bit=pixels.dtype == np.uint8):
             sr = sr.float() if colour.shape[2] == 3 else sr.float().mean(dim=0, keepdim=True)
-            result_colour[tile.inside(whole, SCALE)] = from_unit(sr.permute(1, 2, 0).numpy(force=True), pixels.dtype)
+            result_colour[tile.inside(whole, SCALE)] = to_pixels(sr, pixels.dtype)
     if alpha is not None and result_alpha is not None:
         for tile in whole.split(ALPHA_TILE):
             seen = tile.grown(2, whole)

@@ -55,16 +55,12 @@ def export(model: ModelLike, path: str | os.PathLike[str]) -> Path:
 def _write_onnx(network: nn.Module, path: Path) -> None:
     if not all(map(find_spec, ONNX_PACKAGES)):
         raise SrlibError(f"ONNX needs more packages: pip install {' '.join(ONNX_PACKAGES)}")
-    from srlib.weights.onnx_files import loaded, traced, traced_one_by_one
+    from srlib.weights.onnx_files import loaded, traced
 
     graph = as_graph(network).eval()
     require_scale(lr := next(_trial_pictures()), network(lr.clone()))  # now, since tracing takes long
     content = traced(graph)
-    try:
-        _require_alike(network, loaded(content))
-    except SrlibError:  # SwinIR and its kin make a Python number of the batch's size
-        content = traced_one_by_one(graph)
-        _require_alike(network, loaded(content))
+    _require_alike(network, loaded(content))
     path.write_bytes(content)
 
 

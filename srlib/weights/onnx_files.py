@@ -22,12 +22,24 @@ SR = onnx.helper.make_tensor_value_info("sr", onnx.TensorProto.FLOAT, ["batch", 
 
 
 def traced(module: nn.Module) -> bytes:
-    model = _trace(module, torch.rand(2, 3, *TRACED_SIZE), {0: "batch", 2: "height", 3: "width"}, "lr", "sr")
+    pair = torch.rand(2, 3, *TRACED_SIZE)
+    model = _trace(module, pair, {0: "batch", 2: "height", 3: "width"}, "lr", "sr")
     model.graph.output[0].CopyFrom(SR)  # in place of the formulas by which the exporter came to those sizes
-    return model.SerializeToString()
+    content = model.SerializeToString()
+    return content if _takes_any_batch(loaded(content), pair) else _traced_one_by_one(module)
 
 
-def traced_one_by_one(module: nn.Module) -> bytes:
+def _takes_any_batch(run: Callable[[Tensor], Tensor], pair: Tensor) -> bool:
+    """SwinIR and its kin make a Python number of the batch's size. At another, their graph fails or is subtly off."""
+    wanted = run(pair)[:1]
+    try:
+        found = run(pair[:1])
+    except SrlibError:
+        return False
+    return found.shape == wanted.shape and torch.allclose(found, wanted, atol=1e-6)
+
+
+def _traced_one_by_one(module: nn.Module) -> bytes:
     """A graph for one picture, in a loop over the batch."""
     one = nn.Sequential(nn.Unflatten(0, (1, 3)), module, nn.Flatten(0, 1)).eval()
     model = _trace(one, torch.rand(3, *TRACED_SIZE), {1: "height", 2: "width"}, "one_lr", "one_sr")
