@@ -1,6 +1,8 @@
 """Keeping names as plain text in CSV files, and in Markdown and LaTeX tables."""
 
+import math
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 import pandas as pd
@@ -29,6 +31,12 @@ def to_csv(table: pd.DataFrame) -> str:
         return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
 
     return table.map(defuse).rename(columns=defuse).to_csv(index=False, lineterminator="\n")
+
+
+def decimals_for(column: Iterable[float]) -> int:
+    """Those that give the smallest number of a column four digits."""
+    smallest = min((abs(number) for number in column if math.isfinite(number) and number), default=1)
+    return min(max(3 - math.floor(math.log10(smallest)), 0), 12)
 
 
 def latex_text(text: object) -> str:

@@ -23,12 +23,11 @@ def run(arguments: argparse.Namespace) -> int:
     subjects = labelled(_by_label(arguments.model), _by_label(arguments.outputs))
     sets = sets_of(subjects, arguments.dataset, arguments.lr, arguments.damage)
     scorer = scorer_for(metrics or None, next(iter(sets.values())))
-    crops = None
     if arguments.figure:
-        from srlib.engine.crops import Crops
+        from srlib.engine.crops import draw_crops
 
         pictured = _holding(arguments.image, list(sets.values()))
-        crops = Crops(subjects, pictured, scorer, arguments.image, arguments.box, arguments.figure)
+        draw_crops(subjects, pictured, scorer, arguments.image, arguments.box, arguments.figure)
     comparison = Comparison.of(subjects, sets, scorer)
     scores, is_single = comparison.scores, len(comparison.rows) == 1
     if len(scores):
@@ -37,8 +36,6 @@ def run(arguments: argparse.Namespace) -> int:
             write_csv(comparison.rows[0].scores if is_single else scores, arguments.csv)
         if arguments.table:
             comparison.save(arguments.table)
-    if crops:
-        crops.draw()
     for row in comparison.rows:
         if row.problems:  # each has been named already
             failure = f"{len(row.problems)} of {len(row.pictures.files)} images were not scored"

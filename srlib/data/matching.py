@@ -2,11 +2,10 @@
 
 import os
 import re
-import sys
 from collections.abc import Container, Sequence
 from pathlib import Path
 
-from srlib.data.folders import list_images
+from srlib.data.folders import list_images, mention
 from srlib.data.layouts import without_marks
 from srlib.errors import SrlibError, some_of
 
@@ -46,7 +45,7 @@ def match_outputs(references: list[str], folder: Path) -> dict[str, list[Path]]:
                 found[fitting[0]].append(path)
                 del spare[name]
     if spare and any(found.values()):
-        print(f"srlib: {folder}: no reference for {some_of([path.name for path in spare.values()])}", file=sys.stderr)
+        mention(f"{folder}: no reference for {some_of([path.name for path in spare.values()])}")
     return found
 
 

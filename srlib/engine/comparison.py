@@ -124,7 +124,7 @@ class Comparison:
             for label in subjects:
                 scores = evaluation.scores(label)
                 rows.append(Row(name, label, scores, list(evaluation.problems[label].values()), evaluation.pictures))
-        return cls(rows, scorer, _protocol(scorer, sets, subjects))
+        return cls(rows, scorer, protocol_of(scorer, sets, subjects))
 
     @property
     def means(self) -> pd.DataFrame:
@@ -158,8 +158,9 @@ class Comparison:
             content = f"<!-- {SEAL} -->\n\n{self.to_markdown()}"
         else:
             content = text.to_csv(self._plain_table().assign(source=SEAL))
+        content = content.encode(errors="backslashreplace").decode()  # a file's name may be in any encoding
         with replacing(path) as aside:
-            aside.write_text(content.replace(SEAL, SEAL + digest(content)), "utf-8", "backslashreplace")
+            aside.write_text(content.replace(SEAL, SEAL + digest(content)), "utf-8")
 
     def to_markdown(self) -> str:
         heading, *body = self._cells(text.markdown_text, "**{}**")
@@ -177,7 +178,8 @@ class Comparison:
             lines.append(" & ".join(cells) + r" \\")
         caption, columns = text.latex_text(self._caption("in bold")), "ll" + "r" * (len(heading) - 2)
         tabular = [rf"\begin{{tabular}}{{{columns}}}", *lines, r"\hline", r"\end{tabular}"]
-        return "\n".join([r"\begin{table}", r"\centering", rf"\caption{{{caption}}}", *tabular, r"\end{table}", ""])
+        opening = [r"\begin{table}", r"\centering\small", rf"\caption{{{caption}}}\smallskip"]
+        return "\n".join([*opening, *tabular, r"\end{table}", ""])
 
     def __repr__(self) -> str:
         cells = self._cells(lambda cell: " ".join(cell.split()), "*{}")
@@ -246,13 +248,12 @@ def best_of(values: Sequence[float], metric: AnyMetric) -> int | None:
 
 
 def shown(value: float, metric: AnyMetric, column: Sequence[float]) -> str:
-    """With the metric's own decimals, or else with those that give the smallest of its column four digits."""
+    """With the metric's own decimals, or else with those that suit its column."""
     if np.isnan(value):
         return "undefined"
     decimals = getattr(metric, "decimals", None)
     if decimals is None:
-        smallest = min((abs(one) for one in column if np.isfinite(one) and one), default=1)
-        decimals = int(np.clip(3 - np.floor(np.log10(smallest)), 0, 12))
+        decimals = text.decimals_for(column)
     return f"{value:.{decimals}f}".replace("-", "−")
 
 
@@ -276,7 +277,7 @@ def _label(given: object) -> str:
     return type(given).__name__ if isinstance(given, nn.Module) else str(given)
 
 
-def _protocol(scorer: Scorer, sets: Mapping[str, Pictures], subjects: Mapping[str, Subject]) -> str:
+def protocol_of(scorer: Scorer, sets: Mapping[str, Pictures], subjects: Mapping[str, Subject]) -> str:
     names: dict[str, list[str]] = {}
     for name, pictures in sets.items():
         names.setdefault(pictures.protocol(subjects.values()), []).append(name)

@@ -15,7 +15,7 @@ from srlib.data.damage import DamageLike
 from srlib.data.resize import SCALE, crop_to_scale, shrink
 from srlib.data.sets import DatasetLike
 from srlib.data.texture import busiest_corner
-from srlib.engine.comparison import ARROWS, Models, Outputs, best_of, labelled, shown
+from srlib.engine.comparison import ARROWS, Models, Outputs, best_of, labelled, protocol_of, shown
 from srlib.engine.evaluation import Evaluation, Folder, Pictures, Subject, scorer_for
 from srlib.engine.metrics import Metrics, Scorer
 from srlib.errors import SrlibError, some_of
@@ -65,51 +65,44 @@ def compare_crops(
     """
     subjects = labelled(models, outputs)
     pictures = Pictures.of(subjects.values(), dataset, lr, damage)
-    return Crops(subjects, pictures, scorer_for(metrics, pictures), image, box, figure).draw()
+    return draw_crops(subjects, pictures, scorer_for(metrics, pictures), image, box, figure)
 
 
-class Crops:
-    """Making one checks all that the figure needs, so that a slip does not wait for other work."""
+def draw_crops(
+    subjects: Mapping[str, Subject],
+    pictures: Pictures,
+    scorer: Scorer,
+    image: str | None,
+    box: Sequence[int] | None,
+    file: str | os.PathLike[str] | None,
+) -> CropsFigure:
+    name, path = _chosen(pictures, image), Path(file).expanduser() if file else None
+    if path:
+        _require_free(path)
+    evaluation, whole = Evaluation(subjects, pictures, scorer, only=name), pictures.at_full_size(name, scorer)
+    left, top, side = _busiest_box(whole) if box is None else _checked_box(box, whole)
+    window = np.s_[top : top + side, left : left + side]
 
-    def __init__(
-        self,
-        subjects: Mapping[str, Subject],
-        pictures: Pictures,
-        scorer: Scorer,
-        image: str | None,
-        box: Sequence[int] | None,
-        figure: str | os.PathLike[str] | None,
-    ) -> None:
-        self.name, self.path = _chosen(pictures, image), Path(figure).expanduser() if figure else None
-        if self.path:
-            _require_free(self.path)
-        self.evaluation = Evaluation(subjects, pictures, scorer, only=self.name)
-        self.lr, self.hr = pictures.read(self.name, scorer, with_input=False)
-        self.whole = pictures.at_full_size(self.name, scorer)
-        self.box = _busiest_box(self.whole) if box is None else _checked_box(box, self.whole)
+    crops, scores = {}, {}
+    for label in subjects:
+        output, scores[label] = evaluation.score(label, name)
+        if output.shape != whole.shape:
+            raise SrlibError(f"{label}'s output for {name} has another size than the others")
+        crops[label] = output[window].copy()
+    panels = [(crops[label], _lines(label, scores, scorer)) for label in subjects]
+    lr, hr = pictures.read(name, scorer, with_input=False)
+    if hr is not None:
+        panels.insert(0, (hr[window], [("Reference", False)]))
+    elif lr is not None:
+        panels.insert(0, (lr.repeat(SCALE, 0).repeat(SCALE, 1)[window], [("Input", False)]))
 
-    def draw(self) -> CropsFigure:
-        evaluation, (left, top, side) = self.evaluation, self.box
-        window = np.s_[top : top + side, left : left + side]
-        crops, scores = {}, {}
-        for label in evaluation.subjects:
-            output, scores[label] = evaluation.score(label, self.name)
-            if output.shape != self.whole.shape:
-                raise SrlibError(f"{label}'s output for {self.name} has another size than the others")
-            crops[label] = output[window].copy()
-        panels = [(crops[label], _lines(label, scores, evaluation.scorer)) for label in crops]
-        if self.hr is not None:
-            panels.insert(0, (self.hr[window], [("Reference", False)]))
-        elif self.lr is not None:
-            panels.insert(0, (self.lr.repeat(SCALE, 0).repeat(SCALE, 1)[window], [("Input", False)]))
-        pictures = evaluation.pictures
-        protocol = f"{evaluation.scorer.protocol}; {pictures.protocol(evaluation.subjects.values())}"
-        note = f"Box at left {left}, top {top}, side {side}. Scores of the whole picture: {protocol}."
-        figure = _laid_out(self.whole, f"{self.name} from {pictures.name}", self.box, panels, note)
-        if self.path:
-            with replacing(self.path) as aside, rc_context({"pdf.fonttype": 42}):  # journals refuse Type 3 fonts
-                figure.savefig(aside, format=self.path.suffix[1:].lower(), dpi=300, metadata={"Creator": CREATOR})
-        return figure
+    protocol = protocol_of(scorer, {pictures.name: pictures}, subjects)
+    note = f"Box at left {left}, top {top}, side {side}. Scores of the whole picture: {protocol}."
+    figure = _laid_out(whole, f"{name} from {pictures.name}", (left, top, side), panels, note)
+    if path:
+        with replacing(path) as aside, rc_context({"pdf.fonttype": 42}):  # journals refuse Type 3 fonts
+            figure.savefig(aside, format=path.suffix[1:].lower(), dpi=300, metadata={"Creator": CREATOR})
+    return figure
 
 
 def _chosen(pictures: Pictures, image: str | None) -> str:
@@ -191,7 +184,8 @@ def _laid_out(
         whole, GAP + (left_width - whole_width) / 2, GAP, whole_width, whole_height, [(t, False) for t in titles]
     )
     left, top, side = box
-    ax.add_patch(Rectangle((left - 0.5, top - 0.5), side, side, fill=False, color="red", linewidth=1.5, clip_on=False))
+    for colour, line in (("white", 2.8), ("red", 1.4)):  # so that it shows on any picture
+        ax.add_patch(Rectangle((left - 0.5, top - 0.5), side, side, fill=False, color=colour, lw=line, clip_on=False))
     for number, (pixels, lines) in enumerate(panels):
         row, column = divmod(number, columns)
         place(pixels, 2 * GAP + left_width + column * (CROP + GAP), GAP + row * (CROP + text_height), CROP, CROP, lines)

@@ -19,7 +19,7 @@ from srlib.data.matching import images_in, match_outputs, shown_by, the_output
 from srlib.data.pairs import read_pair, read_reference
 from srlib.data.resize import SCALE, crop_to_scale
 from srlib.data.sets import PUBLISHED, DatasetLike, ImageSet
-from srlib.devices import naming_lack_of_memory
+from srlib.devices import naming_lack_of_memory, true_float32
 from srlib.engine.metrics import Metrics, Scorer, directions
 from srlib.engine.upscaling import upscale
 from srlib.errors import SrlibError, about, some_of
@@ -197,7 +197,7 @@ class Evaluation:
             with about(self._candidates[label][name][0] if hr is None else self.pictures.files[name]):
                 return sr, self.scorer(sr, hr)
         assert lr is not None
-        with about(self.pictures.files[name]):
+        with about(self.pictures.files[name]), true_float32():  # or a GPU would enlarge in float16
             sr = upscale(lr, subject, quiet=True)
             return sr, self.scorer(sr, hr)
 

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from srlib.data.pairs import fragment_pairs, read_pairs
 from srlib.data.patches import Patches
+from srlib.engine import iqa
 from srlib.engine.metrics import Scorer
 from srlib.errors import SrlibError, about
 from srlib.runs.jobs import Job, Measurement, Training
@@ -42,6 +43,7 @@ def check_inputs(jobs: list[Job], store: LocalStore) -> None:
     for job in measurements.values():
         with _noting(problems):
             _check_measurement(job)
+    iqa.load.cache_clear()  # the workers load their own, and need the memory
     if problems:
         raise SrlibError("\n".join(dict.fromkeys(problems)))
 

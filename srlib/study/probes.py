@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from srlib.data.pairs import Pair, read_pairs
 from srlib.data.resize import SCALE
 from srlib.data.texture import busiest_corner
+from srlib.devices import true_float32
 from srlib.engine.metrics import METRICS, Metric, Scorer, directions
 from srlib.engine.upscaling import upscale
 from srlib.runs import samples
@@ -26,7 +27,8 @@ class Scores:
     metrics: tuple[str | Metric, ...]
 
     def __call__(self, network: nn.Module, pair: Pair) -> dict[str, float]:
-        return Scorer(self.metrics)(upscale(pair.lr, network, quiet=True), pair.hr)
+        with true_float32():  # or a GPU would enlarge in float16
+            return Scorer(self.metrics)(upscale(pair.lr, network, quiet=True), pair.hr)
 
     def code(self) -> Code:
         return samples.code_of("scoring", describe_probe(self), _scores_sample, self)

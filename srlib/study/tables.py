@@ -13,7 +13,7 @@ from srlib.engine.metrics import METRICS, OTHER_COLUMNS, direction_of, label_of
 from srlib.runs.records import NOT_RUN
 from srlib.storage import CHECKOUT, replacing
 from srlib.study.verdicts import VERDICTS, estimate, seed_means
-from srlib.text import latex_text, markdown_text, write_csv
+from srlib.text import decimals_for, latex_text, markdown_text, write_csv
 
 DECIMALS = {metric.label: metric.decimals for metric in METRICS.values()}
 
@@ -128,13 +128,15 @@ def _measured(scores: pd.DataFrame) -> list[str]:
 
 
 def _typeset(table: pd.DataFrame, style: str, escape: Callable[[object], str]) -> str:
+    other_metrics = [name for name in table.attrs.get("better", ()) if f"{name} ±" in table]
     table = _flat(table)
     table = table.loc[:, (table.notna() & (table != "")).any()]  # one seed has no intervals to show
     columns, sides = {}, []
     for name in (name for name in table if not str(name).endswith(" ±")):
-        cells = [_cell(value, name) for value in table[name]]
+        decimals = decimals_for(table[name]) if name in other_metrics else DECIMALS.get(name)
+        cells = [_cell(value, decimals) for value in table[name]]
         for row, half in enumerate(table.get(f"{name} ±", [])):
-            cells[row] += "" if np.isnan(half) else f" ± {_cell(half, name)}"
+            cells[row] += "" if np.isnan(half) else f" ± {_cell(half, decimals)}"
         columns[escape(name)] = [escape(cell) for cell in cells]
         sides.append("right" if pd.api.types.is_numeric_dtype(table[name]) else "left")
     return tabulate(columns, "keys", style, disable_numparse=True, colalign=sides)
@@ -144,11 +146,11 @@ def _flat(table: pd.DataFrame) -> pd.DataFrame:
     return table.reset_index(drop=not any(table.index.names))
 
 
-def _cell(value: object, column: str) -> str:
+def _cell(value: object, decimals: int | None) -> str:
     if pd.isna(value):
         return "–"
     if isinstance(value, float):
-        if column in DECIMALS:
-            return f"{value:.{DECIMALS[column]}f}"
+        if decimals is not None:
+            return f"{value:.{decimals}f}"
         return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
     return f"{value:,}" if type(value) is int else str(value)
