@@ -21,8 +21,8 @@ from srlib.runs.reach import Reach
 from srlib.storage import digest
 
 Notes = dict[str, dict[str, Any]]  # by each piece's label: its `digest`, its `sample`, and that sample's `machine`
-# Other processors and other versions of torch round otherwise.
-TOLERANCE_ON_ONE_MACHINE, TOLERANCE_BETWEEN_MACHINES = 1e-6, 1e-3
+# Other processors and versions of torch round otherwise. AVX-512 moves SRGAN's stage 2 by 1.6e-3 from AVX2.
+TOLERANCE_ON_ONE_MACHINE, TOLERANCE_BETWEEN_MACHINES = 1e-6, 5e-3
 
 
 @dataclass(frozen=True)
