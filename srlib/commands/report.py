@@ -54,11 +54,19 @@ def write_page(executed: Path) -> None:
     checkout = quote(os.path.relpath(CHECKOUT, executed.parent))
     for cell in notebook.cells:
         if cell.cell_type == "markdown":
-            cell.source = re.sub(r"\[!\[Open in Colab.*", "", cell.source).replace("](../", f"]({checkout}/")
-            cell.source = re.sub(r"(?<=\]\()(\w+)\.ipynb", r"\1.html", cell.source)
+            cell.source = _relinked(cell.source, checkout)
+        for output in cell.get("outputs", []):
+            if "text/markdown" in output.get("data", {}):
+                output.data["text/markdown"] = _relinked(output.data["text/markdown"], checkout)
     page, _ = HTMLExporter().from_notebook_node(notebook, {"metadata": {"name": executed.stem}})
     with replacing(executed.with_suffix(".html")) as aside:
         aside.write_text(page, encoding="utf-8")
+
+
+def _relinked(markdown: str, checkout: str) -> str:
+    """A notebook's links start from `notebooks/`, and its page lies elsewhere."""
+    markdown = re.sub(r"\[!\[Open in Colab.*", "", markdown).replace("](../", f"]({checkout}/")
+    return re.sub(r"(?<=\]\()(\w+)\.ipynb", r"\1.html", markdown)
 
 
 def _section(committed: Path, executed: Path) -> dict[str, Any]:

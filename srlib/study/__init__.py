@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 from srlib.exports import on_first_use
 
 if TYPE_CHECKING:
-    from srlib.study import parameters as parameters
     from srlib.study import plots as plots
     from srlib.study import tables as tables
     from srlib.study import widgets as widgets
@@ -21,9 +20,17 @@ if TYPE_CHECKING:
     from srlib.study.noise import by_image as by_image
     from srlib.study.noise import jackknife as jackknife
     from srlib.study.notebook import Study as Study
+    from srlib.study.parameters import MODEL as MODEL
+    from srlib.study.parameters import NAMED_PATHS as NAMED_PATHS
+    from srlib.study.parameters import SETS as SETS
+    from srlib.study.parameters import above as above
+    from srlib.study.parameters import list_of as list_of
+    from srlib.study.parameters import rising as rising
+    from srlib.study.parameters import whole as whole
     from srlib.study.probes import decode_picture as decode_picture
     from srlib.study.probes import encode_picture as encode_picture
     from srlib.study.profiles import PROFILES as PROFILES
+    from srlib.study.source import show_source as show_source
     from srlib.study.step_times import time_training as time_training
     from srlib.study.verdicts import VERDICTS as VERDICTS
     from srlib.study.verdicts import WHOLE as WHOLE
