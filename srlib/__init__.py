@@ -23,9 +23,9 @@ if TYPE_CHECKING:
     from srlib.engine.comparison import compare as compare
     from srlib.engine.crops import compare_crops as compare_crops
     from srlib.engine.evaluation import evaluate as evaluate
-    from srlib.engine.metrics import METRICS as METRICS
     from srlib.engine.metrics import Metric as Metric
     from srlib.engine.metrics import Scorer as Scorer
+    from srlib.engine.metrics import label_of as label_of
     from srlib.engine.recipes import FAST as FAST
     from srlib.engine.recipes import PAPER as PAPER
     from srlib.engine.recipes import Term as Term
