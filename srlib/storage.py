@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import tempfile
+import time
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -16,6 +17,7 @@ from srlib.errors import SrlibError, some_of
 
 CHECKOUT = Path(__file__).resolve().parents[1]
 FORMATS = {"weights": 1, "checkpoint": 1, "record": 1, "search": 1, "verdicts": 1}
+WAITS_FOR_READERS = (0.01, 0.1, 0.5, 2.0, 5.0)  # seconds
 
 
 def stamp(kind: str) -> dict[str, Any]:
@@ -49,12 +51,21 @@ def replacing(path: Path, only_if_new: bool = False) -> Iterator[Path]:
             os.fsync(file.fileno())  # or a machine that vanishes may keep the new name with no content
         if only_if_new:
             path.touch(exist_ok=False)
-        aside.replace(path)
+        move_over(aside, path)
     except OSError as error:
         raise SrlibError(f"{path}: could not be written: {error.strerror or error}") from None
     finally:
         with suppress(OSError):
             aside.unlink()
+
+
+def move_over(source: Path, target: Path) -> Path:
+    """Windows refuses while either file is open, as it may be for a moment in a virus scanner or another process."""
+    for seconds in WAITS_FOR_READERS:
+        with suppress(PermissionError):
+            return source.replace(target)
+        time.sleep(seconds)
+    return source.replace(target)
 
 
 def write_json(kind: str, path: Path, content: dict[str, Any]) -> None:
@@ -63,7 +74,7 @@ def write_json(kind: str, path: Path, content: dict[str, Any]) -> None:
         f"{json.dumps(name)}: {json.dumps(value, default=float)}" for name, value in (stamp(kind) | content).items()
     )
     with replacing(path) as aside:
-        aside.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+        aside.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8", newline="\n")
 
 
 def read_json(kind: str, path: Path) -> dict[str, Any]:

@@ -14,7 +14,7 @@ jobs:
     timeout-minutes: 30
     strategy:
       matrix:
-        python: ["3.11", "3.12"]
+        python: ["3.11", "3.12", "3.13"]
     env:
       PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu
     steps:
@@ -28,3 +28,23 @@ jobs:
           path: ~/.cache/huggingface
           key: vgg16
       - run: ./reproduce.sh test
+
+  # What a user without the notebooks gets: `pip install`, and the commands.
+  commands:
+    runs-on: ${{ matrix.system }}
+    timeout-minutes: 30
+    strategy:
+      fail-fast: false
+      matrix:
+        system: [windows-latest, macos-latest]
+        python: ["3.11", "3.13"]
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: ${{ matrix.python }}
+          cache: pip
+      - run: python -m pip install ".[onnx]" pytest scikit-image
+      - run: srlib upscale docs/before_and_after.jpg -o large --model bicubic --scale 2
+      - run: pytest tests/test_portable.py tests/test_outputs.py
+      - run: pytest tests/test_export.py -m "not slow"

@@ -1,6 +1,7 @@
 """The `srlib` command."""
 
 import argparse
+import io
 import sys
 import warnings
 from collections.abc import Callable, Sequence
@@ -12,6 +13,8 @@ from srlib.errors import SrlibError, SrlibWarning
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # on Windows, a pipe or a file gets an encoding of 256 characters
+        sys.stdout.reconfigure(errors="backslashreplace")
     arguments = _parser().parse_args(argv)
     with warnings.catch_warnings():
         _show_our_warnings_as_lines()

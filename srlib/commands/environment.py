@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tomllib
 from importlib.metadata import PackageNotFoundError, version
+from importlib.util import find_spec
 from pathlib import Path
 
 from srlib.errors import SrlibError
@@ -24,7 +25,7 @@ def has_packages(extra: str) -> bool:
     try:
         from packaging.requirements import Requirement
 
-        wanted = map(Requirement, requirements(extra))
+        wanted = [one for one in map(Requirement, requirements(extra)) if not one.marker or one.marker.evaluate()]
         return all(package.specifier.contains(version(package.name), prereleases=True) for package in wanted)
     except (ModuleNotFoundError, PackageNotFoundError):
         return False
@@ -42,7 +43,11 @@ def _prepare_venv(extra: str) -> str:
     venv = CHECKOUT / ".venv"
     python = str(venv / "bin" / "python")
     if not (venv / "bin" / "pip").exists():
-        _set_up([sys.executable, "-m", "venv", str(venv)])
+        if find_spec("ensurepip"):
+            _set_up([sys.executable, "-m", "venv", str(venv)])
+        else:  # Colab has pip, but not the module that venv installs it with
+            _set_up([sys.executable, "-m", "venv", "--without-pip", str(venv)])
+            _set_up([sys.executable, "-m", "pip", "--python", python, "install", "--quiet", "pip"])
     if subprocess.call([python, "-m", __name__, extra], cwd=CHECKOUT):
         print("Installing the packages into .venv: a few minutes, and about 7 GB with CUDA.", flush=True)
         _set_up([python, "-m", "pip", "install", "--quiet", "--editable", f".[{extra}]"])

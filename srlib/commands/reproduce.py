@@ -22,7 +22,9 @@ from srlib.storage import CHECKOUT
 from srlib.study.profiles import PROFILES
 
 NOTEBOOKS = CHECKOUT / "notebooks"
+COMMANDS = ("check", "test", "lab", "publish", "address")
 USAGE = """./reproduce.sh [--profile P] [--dry-run] [--slurm PARTITION] [-p NAME VALUE] [NOTEBOOK...]
+       ./reproduce.sh check                                 what this machine has, and whether its GPU works
        ./reproduce.sh test [--slow]                         lint, types, pytest and nbval
        ./reproduce.sh lab                                   open JupyterLab
        ./reproduce.sh publish [--profile P] [NOTEBOOK...]   copy the records to results/P, and show them in notebooks/
@@ -30,12 +32,17 @@ USAGE = """./reproduce.sh [--profile P] [--dry-run] [--slurm PARTITION] [-p NAME
 
 
 def main(argv: Sequence[str]) -> int:
-    command, rest = (argv[0], argv[1:]) if argv and argv[0] in ("test", "lab", "publish", "address") else ("run", argv)
+    command, rest = (argv[0], argv[1:]) if argv and argv[0] in COMMANDS else ("run", argv)
     parser = argparse.ArgumentParser("reproduce.sh", USAGE, "Train, and write every table and figure to out/P/.")
     if command == "lab":
         python = environment_with("lab")
         os.chdir(CHECKOUT)
         os.execv(python, [python, "-m", "jupyterlab", *rest])
+    if command == "check":
+        _go_on_with_the_packages(argv)
+        from srlib.commands import check
+
+        return check.main(rest)
     if command == "address":
         parser.add_argument("url", metavar="URL", help="where the repository can be cloned from")
         print(set_address(parser.parse_args(rest).url))
@@ -63,8 +70,7 @@ def main(argv: Sequence[str]) -> int:
         os.environ["SRLIB_SLURM"] = options.slurm
     notebooks = _choose_notebooks(options.notebooks)
     parameters = _share_out(dict(getattr(options, "p", [])), notebooks)
-    if (python := environment_with("notebooks")) != sys.executable:
-        os.execv(python, [python, "-P", "-m", "srlib.commands.reproduce", *argv])
+    _go_on_with_the_packages(argv)
 
     from srlib.commands import publishing, runner
 
@@ -75,6 +81,12 @@ def main(argv: Sequence[str]) -> int:
     else:
         runner.reproduce(parameters, options.profile, options.dry_run)
     return 0
+
+
+def _go_on_with_the_packages(argv: Sequence[str]) -> None:
+    """Returns if this Python has them. Otherwise the command starts again in one that does."""
+    if (python := environment_with("notebooks")) != sys.executable:
+        os.execv(python, [python, "-P", "-m", "srlib.commands.reproduce", *argv])
 
 
 def _stop(number: int, _: object) -> None:

@@ -1,5 +1,6 @@
 """Naming the outputs of a batch of images, so that no file is ever replaced and no result is made twice."""
 
+import glob
 import os
 import unicodedata
 import uuid
@@ -12,6 +13,7 @@ from srlib.data.folders import IMAGE_SUFFIXES, is_named_as_image, list_files, me
 from srlib.data.pictures import Picture
 from srlib.data.results import WRITTEN_FORMATS, encode, is_our_output, is_result
 from srlib.errors import SrlibError
+from srlib.storage import move_over
 
 
 def names_a_file(out: str) -> bool:
@@ -31,7 +33,7 @@ def plain_targets(inputs: Sequence[Path], out: Path, suffix: str) -> tuple[dict[
     """
     targets: dict[Path, Path] = {}
     problems: list[str] = []
-    for source in inputs:
+    for source in _with_wildcards_expanded(inputs):
         if not os.path.isdir(source):  # noqa: PTH112 - Path's raises at a name that is too long or not allowed
             targets[source] = out / f"{source.stem}{suffix}"
             continue
@@ -43,6 +45,13 @@ def plain_targets(inputs: Sequence[Path], out: Path, suffix: str) -> tuple[dict[
         if not images:
             problems.append(f"{source}: no images in this folder")
     return targets, problems
+
+
+def _with_wildcards_expanded(inputs: Sequence[Path]) -> Iterator[Path]:
+    """Windows' shells leave `*.png` to the program."""
+    for source in inputs:
+        matches = [] if os.path.lexists(source) else glob.glob(str(source).replace("[", "[[]"))  # noqa: PTH207
+        yield from map(Path, sorted(matches) or [str(source)])
 
 
 class Destinations:
@@ -74,7 +83,7 @@ class Destinations:
                 os.fsync(file.fileno())
             name = next(filter(_claim, self._names(plain)))
             self._taken.add(_identity(name))
-            return aside.replace(name)
+            return move_over(aside, name)
         except OSError as error:
             raise SrlibError(f"{plain} could not be written: {error.strerror or error}") from None
         finally:

@@ -22,6 +22,7 @@ from srlib.engine.recipes import Recipe, recipe_of
 from srlib.errors import SrlibError
 from srlib.networks import MMSR, SRGAN
 from srlib.networks.mmsr import require_one_each
+from srlib.runs.drive import decoded_folder
 from srlib.runs.training import Trainable, Trained, network_to_train, train
 from srlib.runs.watching import LiveCurves
 from srlib.runs.workers import side_by_side
@@ -73,7 +74,7 @@ def train_mmsr(
         network_to_train(model, skip=True)
         if options.get("select") is not None:
             fragment_pairs(ImageSet.of(options["select"]), texture)
-        Patches(replace(images, damage=None), min(patch, router.fragment), out / ".decoded", texture).close()
+        Patches(replace(images, damage=None), min(patch, router.fragment), decoded_folder(out), texture).close()
     with nullcontext(executor) if executor else side_by_side(len(models)) as workers:
         futures = [
             workers.submit(
@@ -83,7 +84,7 @@ def train_mmsr(
                 model,
                 recipe=own_recipe,
                 only=texture,
-                decoded=out / ".decoded",
+                decoded=decoded_folder(out),
                 **options,
             )
             for texture, (model, own_recipe) in zip(classes, arms, strict=True)
@@ -92,7 +93,7 @@ def train_mmsr(
             while wait(futures, timeout=1).not_done:  # one failed class must not stop the others
                 live.draw({label: out / f"class-{number}" for number, label in enumerate(router.labels)})
     runs = [future.result() for future in futures]
-    shutil.rmtree(out / ".decoded", ignore_errors=True)
+    shutil.rmtree(decoded_folder(out), ignore_errors=True)
     mmsr = MMSR((run.model for run in runs), router)
     save_model(mmsr, out / "model.safetensors")
     curve = pd.concat(run.curve.assign(**{"class": label}) for label, run in zip(router.labels, runs, strict=True))

@@ -4,7 +4,8 @@ import signal
 import threading
 from typing import Any
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2)  # the last is submitit's notice of pre-emption
+# The last is submitit's notice of pre-emption, which Windows lacks.
+STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR2") if hasattr(signal, name)]
 HOW_TO_GO_ON = "Interrupted. The work so far is saved: run this again to go on."
 
 

@@ -25,6 +25,7 @@ from srlib.engine.recipes import Recipe, Stage, Term, recipe_of
 from srlib.errors import SrlibError, require_count
 from srlib.networks import PRESETS
 from srlib.networks.base import Description, build, copy_of
+from srlib.runs.drive import decoded_folder
 from srlib.runs.jobs import settle_damage
 from srlib.runs.keys import describe_network, describe_stage
 from srlib.runs.run_folder import RUN_FILES, Weights, refuse_to_overwrite, save_weights, weights_of
@@ -107,7 +108,7 @@ def train(
     with _holding(out), ExitStack() as open_files:
         materials = {}
         for name, stage in stages.items():
-            materials[name] = _read_material(stage, images, watched, decoded or out / ".decoded", only)
+            materials[name] = _read_material(stage, images, watched, decoded or decoded_folder(out), only)
             open_files.callback(materials[name].patches.close)
         is_tuning = isinstance(network, nn.Module) and _looks_trained(network, materials["pixel"].watched[:2])
         if is_tuning and may_tune:
@@ -208,9 +209,9 @@ def _holding(out: Path) -> Iterator[None]:
             try:
                 yield
             except SrlibError:
-                shutil.rmtree(out / ".decoded", ignore_errors=True)
+                shutil.rmtree(decoded_folder(out), ignore_errors=True)
                 raise
-            shutil.rmtree(out / ".decoded", ignore_errors=True)
+            shutil.rmtree(decoded_folder(out), ignore_errors=True)
     except Timeout:
         raise SrlibError(f"{out}: another process is training there") from None
 
