@@ -4,12 +4,15 @@ import os
 from dataclasses import dataclass, field, replace
 from math import ceil
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from srlib.data.sets import DatasetLike, ImageSet
-from srlib.engine.metrics import Metric
 from srlib.engine.recipes import FAST, PAPER, Recipe
 from srlib.errors import SrlibError
 from srlib.storage import CHECKOUT
+
+if TYPE_CHECKING:  # reproduce.sh reads the profiles before anything is installed
+    from srlib.engine.metrics import Metric
 
 OWN_TEST_CROP = 1024  # of a reader's own test image, so that a camera's photograph scores in seconds
 
@@ -32,7 +35,7 @@ class Profile:
     width: int  # of every network; the papers' is 64
     seeds: int
     recipe: Recipe
-    metrics: tuple[str | Metric, ...]
+    metrics: "tuple[str | Metric, ...]"
     train: ImageSet
     select: ImageSet
     tests: tuple[ImageSet, ...]  # AMFSR's Tables 6–9
