@@ -66,7 +66,7 @@ def _is_our_curve(path: Path) -> bool:
 
 def _weights_in(path: Path) -> Weights:
     try:
-        return safetensors.torch.load_file(path)
+        return safetensors.torch.load(path.read_bytes())  # not mapped, or Windows could not replace the file
     except (FileNotFoundError, safetensors.SafetensorError):  # one that is cut short is worth nothing
         return {}
 

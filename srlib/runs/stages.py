@@ -20,6 +20,7 @@ from srlib.engine.loop import Trainee, TrainingStep, draw_batch, train_stage
 from srlib.engine.recipes import Stage
 from srlib.errors import SrlibError
 from srlib.networks.base import copy_of
+from srlib.runs.drive import saving_seconds
 from srlib.runs.interruption import Interruption
 from srlib.runs.keys import describe_stage
 from srlib.runs.staleness import Code, changed, notes_on
@@ -110,6 +111,7 @@ class StageProgress:
         self.marks = set(np.linspace(0, steps, points + 1).round().astype(int).tolist())
 
     def begin(self) -> None:
+        self._saving_seconds = saving_seconds(self.checkpoint, CHECKPOINT_SECONDS)
         self._last_saved = time.perf_counter()
         self._started = self._last_saved - self.seconds
         if not self.curve:
@@ -123,7 +125,7 @@ class StageProgress:
             self.sums[name] = self.sums.get(name, 0) + value
         self.watcher.after_step(self.steps_done, self._mean_loss, self.curve[-1]["rgb_psnr"])
         is_last = self.steps_done == self.take_step.stage.steps
-        is_due = is_last or self.interruption.pending or time.perf_counter() - self._last_saved > CHECKPOINT_SECONDS
+        is_due = is_last or self.interruption.pending or time.perf_counter() - self._last_saved > self._saving_seconds
         if self.steps_done in self.marks or (is_due and not self._is_finite()):
             self._add_point()
         self.seconds = time.perf_counter() - self._started

@@ -93,7 +93,7 @@ def _samples_taken() -> dict[tuple[str, str], list[float]]:
 @cache
 def _released() -> Notes:
     """What release 0.1.0 gives for the networks, recipes and metrics of its notebooks."""
-    samples = json.loads((files("srlib.runs") / "released_samples.json").read_text())
+    samples = json.loads((files("srlib.runs") / "released_samples.json").read_bytes())
     return {label: {"sample": numbers} for label, numbers in samples.items()}
 
 

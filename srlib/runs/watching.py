@@ -75,8 +75,11 @@ class FolderWatcher(Watcher):
         self._bar.update()
 
     def after_point(self, curve: Curve, network: nn.Module, watched: list[Pair]) -> None:
-        write_curve(self.folder, self.earlier + [{"stage": self.stage} | point for point in curve])
-        write_sample(self.folder, network, watched)
+        try:
+            write_curve(self.folder, self.earlier + [{"stage": self.stage} | point for point in curve])
+            write_sample(self.folder, network, watched)
+        except SrlibError as error:  # on Windows, a spreadsheet that shows the curve must not end the training
+            tqdm.write(f"srlib: {error}", sys.stderr)
         if self._bar is not None:
             self._bar.set_postfix_str(in_words(self._loss, curve[-1]["rgb_psnr"]), refresh=False)
         self.live.draw({"": self.folder})
@@ -104,7 +107,7 @@ class WorkerWatcher(Watcher):
         if time.monotonic() - self._last_status > STATUS_SECONDS:
             self._last_status = time.monotonic()
             with suppress(OSError):  # a full disk is for the checkpoint to report
-                (self.folder / "steps").write_text(f"{steps_done} {in_words(mean_loss(), psnr)}")
+                (self.folder / "steps").write_text(f"{steps_done} {in_words(mean_loss(), psnr)}", "utf-8")
 
     def after_point(self, curve: Curve, network: nn.Module, watched: list[Pair]) -> None:
         if time.monotonic() - self._last_point > DRAWING_SECONDS:
@@ -116,7 +119,7 @@ class WorkerWatcher(Watcher):
 
 def read_status(folder: Path) -> Status:
     try:
-        steps, _, words = (folder / "steps").read_text().partition(" ")
+        steps, _, words = (folder / "steps").read_text("utf-8").partition(" ")
         return Status(int(steps), words)
     except (OSError, ValueError):  # not begun, or being written
         return Status()

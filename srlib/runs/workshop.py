@@ -19,6 +19,7 @@ from srlib.networks import MMSR
 from srlib.networks.base import build
 from srlib.networks.elastic import inherit
 from srlib.runs import stages
+from srlib.runs.drive import decoded_folder, saving_seconds
 from srlib.runs.jobs import Assembled, Job, Measurement, Training, Untrained
 from srlib.runs.records import Record, read_record, write_record
 from srlib.runs.watching import Status, WorkerWatcher, read_status
@@ -36,7 +37,7 @@ class Workshop:
 
     @property
     def decoded(self) -> Path:
-        return self.folder / "decoded"
+        return decoded_folder(self.folder, "decoded")
 
     def folder_of(self, job: Job) -> Path:
         return self.folder / "runs" / job.key
@@ -119,7 +120,7 @@ class Workshop:
         for done, name in list(enumerate(job.images.files, 1))[before["images"] :]:
             found = job.probe(network, read_pair(job.images, name))
             tables.append(pd.DataFrame([found] if isinstance(found, dict) else found).assign(image=name))
-            if time.perf_counter() - last_saved > min(ROWS_SECONDS, stages.CHECKPOINT_SECONDS):
+            if time.perf_counter() - last_saved > saving_seconds(kept, min(ROWS_SECONDS, stages.CHECKPOINT_SECONDS)):
                 write_record(kept, _tabulated(pd.concat(tables), time.perf_counter() - started) | {"images": done})
                 last_saved = time.perf_counter()
         job.images.require_unchanged()
