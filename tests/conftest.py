@@ -1,15 +1,20 @@
 import os
+import sys
 import traceback
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
+from simulated_card import Card
 from skimage import data
 
+from srlib.accel import self_check
 from srlib.networks import MFSR
 from srlib.networks.base import build
+from srlib.runs import records
 
 os.environ["CUDA_VISIBLE_DEVICES"] = ""  # these tests ask for bit-exact results; nbval still uses a GPU
 
@@ -31,6 +36,28 @@ def benchmark_data():
 def cat():
     """A real photograph, 60×40."""
     return np.array(Image.fromarray(data.chelsea()).resize((60, 40), Image.Resampling.LANCZOS))
+
+
+@pytest.fixture
+def simulate(monkeypatch):
+    """`with simulate("T4") as card:` runs on a simulated GPU, which has passed its self-check."""
+    monkeypatch.delenv("SRLIB_GPU_FAST", raising=False)
+
+    @contextmanager
+    def on(model):
+        with Card(model) as card:
+            self_check.assume(card.device, dict.fromkeys(self_check.PARTS[card.device.type], self_check.MATCHES))
+            yield card
+        self_check._known.cache_clear()
+        records.environment.cache_clear()
+
+    return on
+
+
+def on_the_card(model, cache):
+    """Variables that put a new process on a simulated GPU, and all that it starts."""
+    path = os.pathsep.join([str(Path(__file__).parent / "on_the_card"), *sys.path])
+    return {"PYTHONPATH": path, "SIMULATED_CARD": model, "CUDA_VISIBLE_DEVICES": "0", "XDG_CACHE_HOME": str(cache)}
 
 
 @pytest.fixture

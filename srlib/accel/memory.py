@@ -1,6 +1,7 @@
 """Keeping the allocator out of the way, and finding how much memory a network needs."""
 
 import ctypes
+import gc
 import platform
 import weakref
 from collections.abc import Iterator
@@ -40,6 +41,13 @@ def release_memory() -> None:
     """Hand back the freed blocks that `reusing_memory` has kept."""
     if _GLIBC:
         _GLIBC.malloc_trim(0)
+
+
+def release_card_memory() -> None:
+    """Torch keeps what it has freed on a card, where no other process can have it."""
+    if torch.cuda.is_initialized():
+        gc.collect()
+        torch.cuda.empty_cache()
 
 
 def peak_bytes(network: nn.Module, image: Tensor) -> int:

@@ -6,12 +6,13 @@ from typing import Any
 
 from srlib.commands.cells import execute, plan
 from srlib.commands.report import write_page, write_report
-from srlib.devices import default_device, describe
+from srlib.devices import default_device, describe, usable_cards
 from srlib.runs.costs import Costs, in_words
 from srlib.runs.executors import default_executor
 from srlib.runs.jobs import Training, slurm_partition
+from srlib.runs.places import worker_count
 from srlib.runs.stores import LocalStore
-from srlib.runs.workers import worker_count
+from srlib.runs.workers import LocalExecutor
 from srlib.storage import require_writable
 from srlib.study.notebook import Study
 from srlib.study.profiles import out_folder
@@ -26,7 +27,9 @@ def reproduce(notebooks: Notebooks, profile: str, dry_run: bool) -> None:
         require_writable(out)
     if slurm_partition() and not dry_run:
         default_executor(out).shutdown()  # a mistyped partition fails here
-    _announce({path: plan(path, profile, parameters) for path, parameters in notebooks.items()}, dry_run)
+    studies = {path: plan(path, profile, parameters) for path, parameters in notebooks.items()}
+    with LocalExecutor(1) as timer:
+        _announce(studies, timer, list_runs=dry_run)
     if dry_run:
         return
     for path, parameters in notebooks.items():
@@ -37,10 +40,18 @@ def reproduce(notebooks: Notebooks, profile: str, dry_run: bool) -> None:
     print(f"\nDone in {in_words(time.monotonic() - started)}. The verdicts, tables and figures are in {report}")
 
 
-def _announce(studies: dict[Path, Study], list_runs: bool) -> None:
+def _in_brief(job: Training) -> str:
+    network = ", ".join(f"{name}={value}" for name, value in job.origin.description.items() if value)
+    if job.stage.loss.edge:
+        network += ", edge loss"
+    return f"stage {len(job.lineage) + 1}, seed {job.origin.seed}: {network.removeprefix('class=')}"
+
+
+def _announce(studies: dict[Path, Study], timer: LocalExecutor, list_runs: bool) -> None:
     first = next(iter(studies.values()))
-    workers, cost, store = worker_count(), Costs(first.profile.search.repeats), LocalStore(first.out)
+    workers, cost, store = worker_count(), Costs(first.profile.search.repeats, timer), LocalStore(first.out)
     print(f"{first.profile.scale}\non {describe(default_device())}, {workers} at a time\n", flush=True)
+    abreast = len(usable_cards()) or workers  # jobs that share a card share its speed
     counted: set[str] = set()
     total = 0.0
     for path, study in studies.items():
@@ -55,17 +66,16 @@ def _announce(studies: dict[Path, Study], list_runs: bool) -> None:
             for one in (job, *job.lineage)
             if not (isinstance(one, Training) and one.stage.elastic)
         ]
-        seconds = sum(map(cost, jobs + later)) / min(workers, len(jobs) or 1) + START_UP_SECONDS * (1 + bool(jobs))
+        seconds = sum(map(cost, jobs + later)) / min(abreast, len(jobs) or 1)
+        seconds += 2 * START_UP_SECONDS if jobs else START_UP_SECONDS
         total += seconds
         work = f"{len(trainings):3} trainings, {len(jobs) - len(trainings):3} other jobs"
-        work += f", then about {len(later)} jobs in later rounds" * bool(later)
+        if later:
+            work += f", then about {len(later)} jobs in later rounds"
         print(f"{path.stem:28}{work}, about {in_words(seconds)}", flush=True)
-        for reason in store.reasons(jobs) if list_runs else ():
-            print(f"    {reason}")
-        for job in trainings if list_runs else ():
-            network = ", ".join(f"{name}={value}" for name, value in job.origin.description.items() if value)
-            network = network.removeprefix("class=") + ", edge loss" * bool(job.stage.loss.edge)
-            print(f"    stage {len(job.lineage) + 1}, seed {job.origin.seed}: {network} ({in_words(cost(job))})")
+        if list_runs:
+            for line in (*store.reasons(jobs), *(f"{_in_brief(job)} ({in_words(cost(job))})" for job in trainings)):
+                print(f"    {line}")
     print(f"\nAbout {in_words(total)} in all, not counting downloads.", flush=True)
     if slurm_partition():
         print(f"That is for this machine. The jobs go to the Slurm partition {slurm_partition()}.", flush=True)

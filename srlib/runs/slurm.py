@@ -1,5 +1,6 @@
 """The executor for a Slurm cluster. Slurm does the scheduling, and submitit the submitting and requeueing."""
 
+import os
 import shutil
 import subprocess
 import threading
@@ -17,18 +18,22 @@ import torch
 
 from srlib.errors import SrlibError, require_choice
 from srlib.runs.interruption import say_how_to_go_on
+from srlib.runs.jobs import Job
+from srlib.runs.needs import needs_a_gpu
 
 QUEUED_AT_ONCE = 200
 POLL_SECONDS = 2.0
 JOB_NAME = "srlib"
 # sbatch's own variables, such as SBATCH_TIMELIMIT and SBATCH_ACCOUNT, override and add to these.
 REQUEST = {"job_name": JOB_NAME, "time": 60, "cpus_per_task": 1, "mem": "12G"}
+GPU_VARIABLES = ("SBATCH_GRES", "SBATCH_GPUS")  # the beginnings of their names
 
 
 class SlurmExecutor(ThreadPoolExecutor):
-    """One Slurm job for each call, with a GPU if the partition has any. Logs go to `folder`, which the nodes share.
+    """One Slurm job for each call, with a GPU if it needs one and the partition has any.
 
-    A job that is pre-empted or runs out of time is requeued. An `exclusive` one has a whole node, for timings.
+    Logs go to `folder`, which the nodes share. A job that is pre-empted or runs out of time is requeued.
+    An `exclusive` one has a whole node, for timings.
     """
 
     def __init__(self, partition: str, folder: Path, exclusive: bool = False) -> None:
@@ -40,17 +45,20 @@ class SlurmExecutor(ThreadPoolExecutor):
         self._exclusive = exclusive
         self._slurm = submitit.SlurmExecutor(folder, max_num_timeout=10**6)
         self._slurm.update_parameters(partition=partition, **REQUEST)
+        self._slurm.update_parameters(additional_parameters={"requeue": True})  # a cluster may not allow it unasked
         if exclusive:  # srun would otherwise bind the task to the one core that it asked for
             self._slurm.update_parameters(exclusive=True, srun_args=["--cpu-bind=none", "--whole"])
-        if any(name == partition and "gpu" in resources for name, resources in offers):
-            self._slurm.update_parameters(gres="gpu:1")
+        self._has_gpus = any(name == partition and "gpu" in resources for name, resources in offers)
         self._lock, self._closed = threading.Lock(), threading.Event()
         self._unfinished: set[str] = set()
         self._queue: set[str] = set()
         self._asked_at = 0.0
 
     def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-        return super().submit(self._see_through, _Call(partial(function, *args, **kwargs), self._exclusive))
+        return super().submit(self._see_through, _Call(partial(function, *args, **kwargs), self._exclusive), True)
+
+    def submit_job(self, perform: Callable[[Job], None], job: Job) -> Future[None]:
+        return super().submit(self._see_through, _Call(partial(perform, job), self._exclusive), needs_a_gpu(job))
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = True) -> None:
         """Cancels the jobs that are left. A training saves when it is cancelled."""
@@ -64,12 +72,24 @@ class SlurmExecutor(ThreadPoolExecutor):
         self.shutdown()
         say_how_to_go_on(error)
 
-    def _see_through(self, call: "_Call") -> Any:
+    def _sbatch(self, call: "_Call", needs_gpu: bool) -> Any:
+        if self._has_gpus and not needs_gpu:
+            self._slurm.update_parameters(gres=None)
+            asked = {name: os.environ.pop(name) for name in list(os.environ) if name.startswith(GPU_VARIABLES)}
+            try:
+                with suppress(submitit.core.utils.FailedJobError):  # a partition may insist on a GPU
+                    return self._slurm.submit(call)
+            finally:
+                os.environ.update(asked)
+        self._slurm.update_parameters(gres="gpu:1" if self._has_gpus else None)
+        return self._slurm.submit(call)
+
+    def _see_through(self, call: "_Call", needs_gpu: bool) -> Any:
         with self._lock:
             if self._closed.is_set():
                 return None
             try:
-                job = self._slurm.submit(call)
+                job = self._sbatch(call, needs_gpu)
             except submitit.core.utils.FailedJobError as error:
                 raise SrlibError(f"Slurm refused the job: {' '.join(str(error).split())}") from None
             self._unfinished.add(job.job_id)

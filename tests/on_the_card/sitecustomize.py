@@ -4,7 +4,7 @@ import os
 import sys
 from pathlib import Path
 
-if os.environ.get("CUDA_VISIBLE_DEVICES") != "" and "resource_tracker" not in " ".join(sys.orig_argv):
+if os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1") and "resource_tracker" not in " ".join(sys.orig_argv):
     sys.path.append(str(Path(__file__).parents[1]))
     from simulated_card import Card
 
