@@ -12,6 +12,7 @@ from simulated_card import Card
 from skimage import data
 
 from srlib.accel import self_check
+from srlib.engine import metrics
 from srlib.networks import MFSR
 from srlib.networks.base import build
 from srlib.runs import records
@@ -43,13 +44,17 @@ def simulate(monkeypatch):
     """`with simulate("T4") as card:` runs on a simulated GPU, which has passed its self-check."""
     monkeypatch.delenv("SRLIB_GPU_FAST", raising=False)
 
+    def forget_the_machine():
+        for remembering in (self_check._known, records.environment, metrics._load):
+            remembering.cache_clear()
+
     @contextmanager
     def on(model):
+        forget_the_machine()
         with Card(model) as card:
             self_check.assume(card.device, dict.fromkeys(self_check.PARTS[card.device.type], self_check.MATCHES))
             yield card
-        self_check._known.cache_clear()
-        records.environment.cache_clear()
+        forget_the_machine()
 
     return on
 

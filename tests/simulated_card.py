@@ -266,8 +266,10 @@ class Kernels(TorchDispatchMode):
     def _run(self, operation, args, kwargs):
         card, inputs = self.card, tensors_in(args, kwargs)
         on_card = card.ambient if card.is_moving or not inputs else self._place(operation, args, inputs)
-        if not on_card or operation.is_view:
+        if not on_card or (operation.is_view and not is_on_card(inputs[0])):
             return operation(*args, **kwargs)
+        if operation.is_view:  # or a copy, if it is `to` in inference mode
+            return card.mark(operation(*args, **kwargs))
         if operation.overloadpacket in WAITING:
             card.wait(operation)
         if operation.overloadpacket is aten._fused_adam_ and not lie_alike(args[:4]):

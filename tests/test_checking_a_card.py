@@ -46,7 +46,6 @@ def test_a_card_is_checked_in_a_process_of_its_own_and_records_say_how_it_went(u
     for name, value in on_the_card("T4", tmp_path).items():
         monkeypatch.setenv(name, value)
     monkeypatch.syspath_prepend(simulated_card.__file__.replace("simulated_card.py", "on_the_card"))
-    records.environment.cache_clear()
     assert records.environment()["self-check"] == "fused: matches; graph: matches"
     assert records.environment()["hardware"] == "simulated T4, fast path" and not unchecked.counts
 

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 import torch
 
-from srlib.devices import default_device
+import srlib
 from srlib.networks import Bicubic
 from srlib.runs import places, slurm, workers
 from srlib.runs.executors import default_executor
@@ -31,7 +31,7 @@ def jobs(tmp_path, monkeypatch):
         return pd.DataFrame({"x": [1]})
 
     def table_on_a_gpu():
-        return pd.DataFrame({"x": torch.ones(1, device=default_device()).tolist()})
+        return pd.DataFrame({"x": srlib.upscale(torch.ones(3, 1, 1)).flatten().tolist()})
 
     def brightness(network, pair):
         return {"mean": pair.lr.mean()}

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import torch
 
+import srlib
 from srlib.accel.memory import peak_bytes
 from srlib.data.resize import SCALE
 from srlib.data.sets import PUBLISHED, ImageSet
@@ -33,12 +34,13 @@ def needs_a_gpu(job: Job) -> bool:
 
 
 def _may_use_a_gpu(function: Snapshot) -> bool:
-    code = [function.pickled, *(Path(file).read_bytes() for file in function.files if _is_a_module(Path(file)))]
+    code = [function.pickled, *(Path(file).read_bytes() for file in function.files if _holds_code(Path(file)))]
     return any(way in text for way in WAYS_TO_A_GPU for text in code)
 
 
-def _is_a_module(file: Path) -> bool:
-    return file.suffix == ".py" and file.is_file()
+def _holds_code(file: Path) -> bool:
+    """A notebook's cells are in the pickle, and srlib's first file only lists its names."""
+    return file.suffix == ".py" and file.is_file() and file != Path(srlib.__file__)
 
 
 class CardBytes:
