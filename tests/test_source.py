@@ -31,7 +31,7 @@ def shown(monkeypatch):
 def test_it_shows_what_python_loaded_under_the_name_of_its_file(file, name, loaded, shown):
     show_source(file, name)
     code = textwrap.dedent(inspect.getsource(loaded))
-    assert shown == [f"[`srlib/{file}`](../srlib/{file}): `{name}`\n\n```python\n{code}```"]
+    assert shown == [f"From [srlib/{file}](../srlib/{file}): `{name}`\n\n```python\n{code}```"]
 
 
 def test_a_wrong_file_or_name_is_refused():

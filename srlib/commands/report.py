@@ -22,6 +22,8 @@ from srlib.study.tables import interval_in_words, remarks, tally
 
 _TEMPLATES = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
 _MARKDOWN = MarkdownIt().enable("table")  # the names in a table are escaped where it is made
+# nbconvert would set the source that a cell shows in the font of the prose.
+_CODE_FONT = "<style>.jp-RenderedMarkdown .highlight pre { font-family: var(--jp-code-font-family) }</style>"
 
 
 def write_report(profile: str) -> Path:
@@ -59,6 +61,7 @@ def write_page(executed: Path) -> None:
             if "text/markdown" in output.get("data", {}):
                 output.data["text/markdown"] = _relinked(output.data["text/markdown"], checkout)
     page, _ = HTMLExporter().from_notebook_node(notebook, {"metadata": {"name": executed.stem}})
+    page = page.replace("</head>", f"{_CODE_FONT}</head>", 1)
     with replacing(executed.with_suffix(".html")) as aside:
         aside.write_text(page, encoding="utf-8")
 

@@ -7,6 +7,7 @@ from importlib.resources import files
 from IPython.display import Markdown, display
 
 from srlib.errors import SrlibError, require_choice
+from srlib.text import markdown_text
 
 Definition = ast.ClassDef | ast.FunctionDef
 
@@ -18,7 +19,7 @@ def show_source(file: str, *names: str) -> None:
         raise SrlibError(f"srlib has no source file {file!r}: name one like 'networks/mfsr.py'")
     text = path.read_text(encoding="utf-8")
     code = "\n\n\n".join(_source_of(name, text) for name in names) if names else text.rstrip()
-    heading = f"[`srlib/{file}`](../srlib/{file})"
+    heading = f"From [srlib/{markdown_text(file)}](../srlib/{file})"
     if names:
         heading += ": " + ", ".join(f"`{name}`" for name in names)
     display(Markdown(f"{heading}\n\n```python\n{code}\n```"))
