@@ -75,7 +75,7 @@ def _run_here(path: Path, parameters: dict[str, Any], stop_at: str = "") -> Stud
         tags = cell.metadata.get("tags", [])
         if stop_at in tags:
             break
-        if cell.cell_type != "code" or "setup" in tags:
+        if cell.cell_type != "code":
             continue
         try:
             with chdir(path.parent), redirect_stdout(io.StringIO()):

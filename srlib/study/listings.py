@@ -35,10 +35,10 @@ class Listing:
     def write(self, published: Iterable[str], awaited: Iterable[str]) -> None:
         lines = sorted([*published, *(f"{key} {NOT_RUN}" for key in awaited)])
         with replacing(self.path) as aside:
-            aside.write_text("".join(f"{line}\n" for line in lines))
+            aside.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
 
     def _lines(self) -> list[str]:
-        return self.path.read_text().splitlines() if self.path.exists() else []
+        return self.path.read_text(encoding="utf-8").splitlines() if self.path.exists() else []
 
 
 def complete_profiles(notebook: str) -> list[str]:

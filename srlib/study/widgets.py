@@ -46,12 +46,13 @@ class BeforeAndAfter(ui.VBox):
     def _take_upload(self) -> None:
         value = self.upload.value  # Colab's ipywidgets 7 has a dict by name, and version 8 a tuple
         for name, file in value.items() if isinstance(value, dict) else ((one["name"], one) for one in value):
-            with tempfile.NamedTemporaryFile() as copy:
-                Path(copy.name).write_bytes(file["content"])
+            with tempfile.TemporaryDirectory() as folder:
+                copy = Path(folder) / "upload"
+                copy.write_bytes(file["content"])
                 try:
-                    self.picture, self.name = read_image(Path(copy.name)), name
+                    self.picture, self.name = read_image(copy), name
                 except SrlibError as error:
-                    raise SrlibError(str(error).replace(copy.name, name)) from None
+                    raise SrlibError(str(error).replace(str(copy), name)) from None
             self._enlarge()
 
     def _enlarge(self) -> None:
