@@ -4,7 +4,6 @@ import json
 import os
 import subprocess
 import sys
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -13,14 +12,16 @@ import numpy as np
 import pytest
 import torch
 from conftest import on_the_card
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from srlib.accel import self_check
 from srlib.commands.cells import plan
 from srlib.commands.runner import reproduce
-from srlib.data.pairs import Pair
 from srlib.data.resize import shrink
-from srlib.devices import default_device
+from srlib.devices import default_device, true_float32
 from srlib.engine.loop import Trainee, TrainingStep
+from srlib.engine.metrics import Scorer
+from srlib.engine.upscaling import upscale
 from srlib.networks.base import build
 from srlib.runs import places
 from srlib.runs.jobs import Training, with_lineages
@@ -32,9 +33,9 @@ NOTEBOOKS = sorted((CHECKOUT / "notebooks").glob("*.ipynb"))
 T4_BYTES, COLAB_BYTES, COLAB_CORES = 15e9, 12e9, 2
 DRIVER_BYTES = 1e9  # an allowance of RAM for CUDA itself, in each process that uses the card
 CALLING = """
-import pickle, resource, sys, sitecustomize
+import pickle, re, sys, sitecustomize
 pickle.load(sys.stdin.buffer)()
-print(sitecustomize.card.peak, 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+print(sitecustomize.card.peak, 1024 * int(re.search("VmHWM:(.*)kB", open("/proc/self/status").read())[1]))
 """
 
 
@@ -66,26 +67,42 @@ def test_a_smoke_notebook_runs_with_its_jobs_on_the_card(notebook, variables):
 
 
 def test_the_gpu_profile_fits_on_colab(variables, simulate, monkeypatch):
-    """The largest jobs of each kind run at two small sizes, and their peaks on the card are extended to the full one.
+    """The largest jobs of each kind take a step, or score a picture, at full size on a card that does no arithmetic.
 
-    They run without the graph, whose pool holds what one step does, and whose simulation would hold far more.
+    They go without the graph, whose pool holds what one step does, and whose simulation would hold far more.
     """
+
+    def hollow(operation, args, kwargs):
+        """Its results have the right layout. Nothing writes to the large ones, so they take none of the host's RAM."""
+        if torch.Tag.inplace_view in operation.tags:
+            return operation(*args, **kwargs)
+        if operation._schema.is_mutable:
+            return args[0] if operation._schema.returns else None
+        if max((tensor.numel() for tensor in tree_leaves(args) if isinstance(tensor, torch.Tensor)), default=0) < 9:
+            return operation(*args, **kwargs)
+        shapes = tree_map_only(torch.Tensor, partial(blank, device="meta"), args)
+        found = operation(*shapes, **{name: value for name, value in kwargs.items() if name != "device"})
+        return tree_map_only(torch.Tensor, partial(blank, device="cpu"), found)
+
+    def blank(like, device):
+        tensor = torch.empty_strided(like.shape, like.stride(), dtype=like.dtype, device=device)
+        return tensor.fill_(0) if like.numel() < 2**12 else tensor
 
     def plan_all():
         return [job for path in notebooks for job in with_lineages(plan(path, "gpu", {}).planned)]
 
-    def train(job, batch):
-        self_check.assume(default_device(), {"fused": self_check.MATCHES, "graph": "off"})
-        stage, device = replace(job.stage, batch=batch), default_device()
-        take_step = TrainingStep(Trainee(build(job.origin.build, 0), 0), stage, 0, device)
-        hr = torch.rand(batch, 3, 4 * stage.patch, 4 * stage.patch, device=device)
+    def do(job):
+        sys.modules["sitecustomize"].card.compute, device = hollow, default_device()
+        self_check.assume(device, {"fused": self_check.MATCHES, "graph": "off"})
+        network = build(job.origin.build, 0)
+        if not isinstance(job, Training):
+            pixels = np.zeros((1356, round(pixels_each(job.images) / 1356 / 4) * 4, 3), np.uint8)
+            with true_float32():
+                return Scorer(["lpips-vgg"])(upscale(shrink(pixels), network.to(device)), pixels)
+        take_step, side = TrainingStep(Trainee(network, 0), job.stage, 0, device), 4 * job.stage.patch
+        hr = torch.rand(job.stage.batch, 3, side, side, device=device)
         take_step(hr[..., ::4, ::4], hr, *torch.tensor([0.1, 0.5], device=device))
-        if stage.loss.perceptual:
-            take_step.gradient_norms(hr[..., ::4, ::4], hr)
-
-    def score(job, squares):
-        pixels = np.random.default_rng(0).integers(256, size=(200, 200 * squares, 3), dtype=np.uint8)
-        job.probe(build(job.origin.build, 0).to(default_device()), Pair("noise", shrink(pixels), pixels))
+        return job.stage.loss.perceptual and take_step.gradient_norms(hr[..., ::4, ::4], hr)
 
     monkeypatch.setenv("SRLIB_OUT", variables["SRLIB_OUT"])
     notebooks, guess, largest = NOTEBOOKS, CardBytes(), {}
@@ -101,13 +118,10 @@ def test_the_gpu_profile_fits_on_colab(variables, simulate, monkeypatch):
     assert room + (workers + 1) * places.CONTEXT_BYTES < T4_BYTES  # with a notebook's kernel
     in_a_worker = 0
     for kind in [("MFSR", False), ("MFSR", True), ("SRGAN", True), ("EDSR", False), "scores"]:
-        job = largest[kind]
-        work, size = (score, pixels_each(job.images) / 200**2) if kind == "scores" else (train, job.stage.batch)
-        (_, one, host), (_, two, _) = (peaks_of(partial(work, job, count), variables) for count in (1, 2))
-        print(kind, one + (two - one) * (size - 1), guess(job), host, one)
-        assert one + (two - one) * (size - 1) < guess(job) < room, kind  # jobs share a card by those guesses
-        in_a_worker = max(in_a_worker, host - one)
+        for switch in "10" if kind == ("MFSR", False) else "1":
+            _, on_card, host = peaks_of(partial(do, largest[kind]), variables | {"SRLIB_GPU_FAST": switch})
+            assert on_card < guess(largest[kind]) < room, kind  # jobs share a card by those guesses
+            in_a_worker = max(in_a_worker, host)
     _, _, planning = peaks_of(plan_all, variables)
-    print(planning, in_a_worker)
     # The command, a kernel, the workers on the card, and the one beside it.
     assert 2 * planning + (workers + 1) * (in_a_worker + DRIVER_BYTES) < COLAB_BYTES

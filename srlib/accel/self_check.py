@@ -54,7 +54,7 @@ def check(device: torch.device, afresh: bool = False) -> Findings:
                 print(f"Going on without what failed ({in_words(found)}).", file=sys.stderr, flush=True)
             if not any(words in in_words(found) for words in BUSY):
                 with suppress(SrlibError), replacing(file) as aside:
-                    aside.write_text(json.dumps(found))
+                    aside.write_text(json.dumps(found), "utf-8")
     assume(device, found)
     return found
 

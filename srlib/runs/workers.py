@@ -14,6 +14,7 @@ from multiprocessing import resource_tracker
 from typing import Any
 
 import loky
+import psutil
 import torch
 from tqdm import tqdm
 
@@ -73,7 +74,7 @@ class LocalExecutor(ThreadPoolExecutor):
             busy = {pid: running for pid, running in self._busy.items() if not running.done()}
         try:
             for pid in busy:
-                with suppress(ProcessLookupError):
+                with suppress(OSError):
                     os.kill(pid, signal.SIGTERM)
             futures.wait(busy.values(), SECONDS_TO_SAVE)
         finally:  # a second interrupt ends the wait
@@ -145,6 +146,8 @@ def _settle(card: int | None, threads: int, parent: int) -> None:
 
 def _end_with(parent: int) -> None:
     """A parent that is killed cannot stop its workers, and they would hold their runs' locks."""
-    while os.getppid() == parent:
-        time.sleep(0.5)
-    os.kill(os.getpid(), signal.SIGTERM)
+    with suppress(psutil.NoSuchProcess):
+        watched = psutil.Process(parent)
+        while watched.is_running() and watched.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.5)
+    signal.raise_signal(signal.SIGTERM)
