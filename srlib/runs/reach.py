@@ -9,6 +9,7 @@ import ctypes
 import dis
 import hashlib
 import inspect
+import re
 import sys
 import sysconfig
 from bisect import bisect_left
@@ -32,6 +33,8 @@ from srlib.storage import CHECKOUT
 Owner = Literal["user", "srlib", "library"]
 # These depend on a function's layout, or on what was compiled together with it.
 INCIDENTAL = {"NOP", "RESUME", "PRECALL", "PUSH_NULL", "EXTENDED_ARG"}
+# Python 3.13 joins two such operations if they are on one line, with four bits for each argument.
+JOINED = re.compile(r"((?:LOAD|STORE)_FAST)_((?:LOAD|STORE)_FAST)")
 GLOBAL_LOADS, ATTRIBUTE_LOADS = {"LOAD_GLOBAL", "LOAD_NAME"}, {"LOAD_ATTR", "LOAD_METHOD"}
 
 
@@ -190,10 +193,20 @@ def _state_of(value: Any) -> list[Any]:
     return [type(value), *(list(part) if isinstance(part, Iterator) else part for part in state)]
 
 
+def _steps_of(code: CodeType) -> Iterator[dis.Instruction]:
+    """Its instructions, the same however its lines are wrapped."""
+    for step in dis.get_instructions(code):
+        if joined := JOINED.fullmatch(step.opname):
+            for name, argument in zip(joined.groups(), divmod(step.arg or 0, 16), strict=True):
+                yield step._replace(opname=name, arg=argument)
+        elif step.opname not in INCIDENTAL:
+            yield step
+
+
 @cache
 def _read(code: CodeType) -> tuple[str, list[tuple[str, ...]]]:
     """A digest of the operations, and the dotted names that they use from outside, such as ("np", "mean")."""
-    steps = [step for step in dis.get_instructions(code) if step.opname not in INCIDENTAL]
+    steps = list(_steps_of(code))
     offsets = [step.offset for step in steps]
     assigned = {step.argval for step in steps if step.opname == "STORE_GLOBAL"}  # its own counters and caches
     arguments = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]

@@ -129,8 +129,10 @@ class Ledger:
 
 def _table(rows: list[dict[str, Any]], columns: Sequence[str]) -> pd.DataFrame:
     numbers = {name: float for name in NUMBERS if name in columns}
-    table = pd.DataFrame(rows, columns=columns, dtype=object)
-    return table.fillna({name: "" for name in columns if name not in numbers}).astype(numbers)
+    table = pd.DataFrame(rows, columns=columns, dtype=object).astype(numbers)
+    for name in set(columns) - set(numbers):
+        table.loc[table[name].isna(), name] = ""  # pandas 2's `fillna` would warn that it may change the type
+    return table
 
 
 def _rounded(value: Any) -> Any:
