@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -20,9 +21,10 @@ from skimage import data
 import srlib
 from srlib.commands.cli import main
 from srlib.data.resize import shrink
+from srlib.data.routing import Router
 from srlib.engine.loop import TrainingStep
 from srlib.engine.recipes import FAST
-from srlib.networks import MFSR
+from srlib.networks import MFSR, MMSR
 from srlib.runs import stages
 from srlib.weights.checkpoints import load_checkpoint
 
@@ -165,3 +167,23 @@ srlib.train({str(photos)!r}, {str(tmp_path / "run")!r}, MFSR(1, 4, skip=True), s
     Client(notebook).execute()
     assert len(pictures - {None}) == 4  # at steps 0, 13, 27 and 40
     assert sum("image/png" in output.get("data", {}) for output in notebook.cells[0].outputs) == 1
+
+
+def test_an_mmsr_keeps_its_best_and_its_earlier_weights_and_loads_while_it_goes_further(
+    photos, select, stop_at, tmp_path
+):
+    run, router = tmp_path / "run", Router(edges=(), fragment=8)
+    with ThreadPoolExecutor(1) as here:
+        train = partial(srlib.train_mmsr, photos, run, [NETWORK], router, recipe=TINY, select=select, executor=here)
+        first = train().path.read_bytes()
+        best, of_class = (srlib.load_model(folder / "best.safetensors") for folder in (run, run / "class-0"))
+        torch.testing.assert_close(best.models[0].state_dict(), of_class.state_dict())
+        stop_at(3)
+        with pytest.raises(KeyboardInterrupt):
+            train(steps=10)
+        latest = load_checkpoint(run / "class-0" / "pixel.checkpoint")["state"]["average"]["network.conv4.weight"]
+        mine = MMSR([NETWORK()], router)
+        assert srlib.load_model(run, into=mine) is mine
+        for mmsr in (mine, srlib.load_model(run)):
+            assert torch.equal(mmsr.models[0].conv4.weight.cpu(), latest)
+        assert train(steps=10).path.read_bytes() != first == (run / "model-1.safetensors").read_bytes()

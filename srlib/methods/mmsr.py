@@ -21,13 +21,15 @@ from srlib.devices import default_device
 from srlib.engine.recipes import Recipe, recipe_of
 from srlib.errors import SrlibError
 from srlib.networks import MMSR, SRGAN
+from srlib.networks.base import copy_of
 from srlib.networks.mmsr import require_one_each
 from srlib.runs.drive import decoded_folder
+from srlib.runs.run_folder import save_weights
 from srlib.runs.training import Trainable, Trained, network_to_train, train
-from srlib.runs.watching import LiveCurves
+from srlib.runs.watching import LiveCurves, write_best
 from srlib.runs.workers import side_by_side
 from srlib.storage import require_writable
-from srlib.weights.files import save_model
+from srlib.weights.files import load_model
 
 PAPERS_MODELS = ("4-6", "2-2", "4-2")  # §3.2.2, taking the cheaper model where it names two
 X_Y = re.compile(r"(\d+)-(\d+)")
@@ -95,6 +97,10 @@ def train_mmsr(
     runs = [future.result() for future in futures]
     shutil.rmtree(decoded_folder(out), ignore_errors=True)
     mmsr = MMSR((run.model for run in runs), router)
-    save_model(mmsr, out / "model.safetensors")
+    save_weights(mmsr, out / "model.safetensors", earlier_stages=())
+    best_files = [run.path.with_stem("best") for run in runs]
+    if all(file.exists() for file in best_files):
+        best = (load_model(file, into=copy_of(run.model)) for file, run in zip(best_files, runs, strict=True))
+        write_best(out, MMSR(best, router), best_at="each class's own")
     curve = pd.concat(run.curve.assign(**{"class": label}) for label, run in zip(router.labels, runs, strict=True))
     return Trained(mmsr.to(default_device()).eval(), out / "model.safetensors", curve.reset_index(drop=True))

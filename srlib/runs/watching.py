@@ -89,8 +89,7 @@ class FolderWatcher(Watcher):
             return
         network = copy_of(like)
         network.load_state_dict(best["weights"])
-        with replacing(_our_place(self.folder / "best.safetensors", _is_our_best)) as aside:
-            aside.write_bytes(serialised(network, best_at={"stage": self.stage, "step": best["step"]}))
+        write_best(self.folder, network, {"stage": self.stage, "step": best["step"]})
 
     def close(self) -> None:
         if self._bar is not None:
@@ -145,6 +144,11 @@ def write_sample(folder: Path, network: nn.Module, watched: list[Pair]) -> None:
             sheet[row * cell :, column * cell :][: picture.shape[0], : picture.shape[1]] = picture
     with replacing(_our_place(folder / "sample.png", is_training_sample)) as aside, aside.open("wb") as file:
         encode_png(file, Picture(sheet[:-SAMPLE_GAP, :-SAMPLE_GAP]), SAMPLE_COMMENT)
+
+
+def write_best(folder: Path, network: nn.Module, best_at: object) -> None:
+    with replacing(_our_place(folder / "best.safetensors", _is_our_best)) as aside:
+        aside.write_bytes(serialised(network, best_at=best_at))
 
 
 def _our_place(path: Path, is_ours: Callable[[Path], bool]) -> Path:

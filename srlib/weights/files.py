@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -72,11 +73,13 @@ def _read(name_or_path: str | os.PathLike[str], into: nn.Module | None) -> nn.Mo
         return Bicubic()
     path = SHIPPED[str(name_or_path)] if name_or_path in SHIPPED else path
     if path.is_dir():
-        if (path / "class-0").is_dir() and not (path / "model.safetensors").exists():
-            return _unfinished_mmsr(path)
+        if _holds_unfinished_mmsr(path):
+            return _unfinished_mmsr(path, into)
         path = unfinished_checkpoint(path) or path / "model.safetensors"
     if not path.is_file():
-        if path.name == "model.safetensors" and unfinished_checkpoint(path.parent):
+        if path.name == "model.safetensors" and (
+            unfinished_checkpoint(path.parent) or _holds_unfinished_mmsr(path.parent)
+        ):
             raise SrlibError(f"{path} is not written yet: give the folder {path.parent} for its weights so far")
         if name_or_path in (*PRESETS, "mmsr"):
             raise SrlibError(f"{name_or_path} has no trained weights: make some with `srlib train --model {path}`")
@@ -92,14 +95,28 @@ def _read(name_or_path: str | os.PathLike[str], into: nn.Module | None) -> nn.Mo
     return _built_from(header, safetensors.torch.load_file(path), into, path)
 
 
-def _unfinished_mmsr(folder: Path) -> MMSR:
+def _holds_unfinished_mmsr(folder: Path) -> bool:
+    """One that is being taken further still has its earlier model."""
+    if not (folder / "class-0").is_dir():
+        return False
+    return not (folder / "model.safetensors").exists() or any(map(unfinished_checkpoint, folder.glob("class-*")))
+
+
+def _unfinished_mmsr(folder: Path, into: nn.Module | None) -> nn.Module:
     """Each class's network as far as it has come, under the router that made the classes."""
     checkpoints = sorted(folder.glob("class-*/pixel.checkpoint"))
     if not checkpoints:
         raise SrlibError(f"{folder}: no class has saved a step yet")
     settings = load_checkpoint(checkpoints[0])["settings"]["class"]
     router = Router(settings["edges"], settings["threshold"], settings["scale"], settings["fragment"])
-    return MMSR((_read(folder / f"class-{number}", None) for number in range(len(router.labels))), router)
+    folders = [folder / f"class-{number}" for number in range(len(router.labels))]
+    if into is None:
+        return MMSR((_read(one, None) for one in folders), router)
+    if not (isinstance(into, MMSR) and replace(router, overlap=into.router.overlap) == into.router):
+        raise SrlibError(f"{folder}: holds an MMSR with {router}, so `into` must be one too")
+    for one, model in zip(folders, into.models, strict=True):
+        _read(one, model)
+    return into
 
 
 def _built_from(header: dict[str, Any], tensors: dict[str, Tensor], into: nn.Module | None, path: Path) -> nn.Module:
@@ -117,7 +134,7 @@ def as_model(model: ModelLike) -> nn.Module:
     if isinstance(model, nn.Module):
         return model
     if not isinstance(model, str | os.PathLike):
-        raise SrlibError(f"a model is an nn.Module, a name or a weights file, not {model!r}")
+        raise SrlibError(f"a model is an nn.Module, a name or a weights file, not a {type(model).__name__}")
     return load_model(model)
 
 
