@@ -40,6 +40,10 @@ def require_count(what: str, value: object, least: int = 1) -> None:
         raise SrlibError(f"{what} must be a whole number of at least {least}, not {value!r}")
 
 
+def in_one_line(error: Exception) -> str:
+    return " ".join(f"{type(error).__name__}: {error}".split())
+
+
 def some_of(names: Sequence[str], most: int = 5) -> str:
     if len(names) > most:
         return f"{', '.join(names[:most])} and {len(names) - most} more"

@@ -75,6 +75,8 @@ def test_a_run_does_not_resume_under_another_loss(other, photos, tmp_path):
         (lambda: Term(lambda sr, hr: 0.5), "not a float"),
         (lambda: Term(lambda sr, hr: torch.fft.fft2(sr - hr)), "real numbers"),
         (lambda: Term(lambda sr, hr: (sr.detach() - hr).abs()), "no gradient"),
+        (lambda: Term(lambda sr: sr.abs()), r"failed on \(sr, hr\) of 32×32 pixels: TypeError"),
+        (lambda: Term(lambda sr, hr: F.avg_pool2d(sr - hr, 64)), "32×32 pixels: RuntimeError"),
     ],
 )
 def test_a_loss_that_could_not_act_is_refused_before_any_step(make, cause, photos, tmp_path):
@@ -88,10 +90,28 @@ def test_the_command_takes_a_loss_from_a_file(photos, tmp_path, capsys):
     srlib.save_model(NETWORK(), tmp_path / "start")
     command = ["train", "--data", str(photos), "-o", str(tmp_path / "run"), "--model", str(tmp_path / "start")]
     assert main([*command, "--loss", f"{tmp_path}/my losses.py:cubes", "1"]) == 1
-    assert "defines no cubes" in capsys.readouterr().err
+    assert "defines no 'cubes'" in capsys.readouterr().err
     assert main([*command, "--steps", "2", "--loss", f"{tmp_path}/my losses.py:squares", "0.5"]) == 0
     last = pd.read_csv(tmp_path / "run" / "curve.csv").iloc[-1]
     assert last["squares"] == pytest.approx(last["pixel"], rel=1e-4)
+
+
+def test_the_command_takes_a_term_for_one_stage_and_names_a_broken_file(photos, tmp_path, capsys):
+    command = ["train", "--data", str(photos), "-o", str(tmp_path / "run"), "--loss", f"{tmp_path}/mine.py:late", "1"]
+    for text, cause in [
+        ("import srlib, torch\nlate = srlib.Term(torch.nn.L1Loss(), stage=2)\n", "is for stage 2"),
+        ("late = torch.nn.L1Loss()\n", "NameError"),
+    ]:
+        (tmp_path / "mine.py").write_text(text)
+        assert main(command) == 1
+        assert cause in capsys.readouterr().err
+
+
+def test_a_recipe_that_would_undo_trained_weights_is_pointed_out(photos, tmp_path, capsys):
+    srlib.save_model(NETWORK(), tmp_path / "start")
+    for name, recipe in {"tuning": TINY.for_tuning(), "usual": TINY}.items():
+        srlib.train(photos, tmp_path / name, tmp_path / "start", recipe=recipe.with_terms(Term(fft_loss)), steps=1)
+        assert ("give recipe.for_tuning()" in capsys.readouterr().err) == (name == "usual")
 
 
 def test_a_study_trains_anew_for_an_edited_loss_and_keeps_the_one_that_was_planned(tmp_path, monkeypatch):

@@ -1,13 +1,12 @@
 """`srlib evaluate`: each picture's scores for one model on one set, or one table of means for several."""
 
 import argparse
-import runpy
 import sys
 from pathlib import Path
 
+from srlib.commands.own_code import defined_at
 from srlib.engine.comparison import Comparison, Row, labelled, require_free_for_table, sets_of
 from srlib.engine.evaluation import Pictures, scorer_for
-from srlib.engine.iqa import in_one_line
 from srlib.engine.metrics import Metric, MetricLike
 from srlib.errors import SrlibError
 from srlib.storage import require_writable
@@ -45,18 +44,10 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _metric(given: str) -> MetricLike:
     """A name, or FILE.py:NAME for a function or a `Metric` in a file of your own."""
-    file, _, name = given.strip().rpartition(":")
-    if not file:
+    if ":" not in given:
         return given
-    path = Path(file).expanduser()
-    sys.path.append(str(path.parent.absolute()))  # it may import the files beside it
-    try:
-        defined = runpy.run_path(str(path))
-    except Exception as error:
-        raise SrlibError(f"{path}: {in_one_line(error)}") from None
-    if name not in defined:
-        raise SrlibError(f"{path} defines no {name!r}")
-    return defined[name] if isinstance(defined[name], Metric) else Metric(defined[name], name=name)
+    name, found = defined_at(given)
+    return found if isinstance(found, Metric) else Metric(found, name=name)
 
 
 def _by_label(values: list[str] | None) -> dict[str, str]:

@@ -1,13 +1,14 @@
 """`srlib train`."""
 
 import argparse
-import runpy
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import srlib
 from srlib.commands.options import Once
+from srlib.commands.own_code import defined_at
 from srlib.errors import SrlibError
 
 
@@ -50,7 +51,7 @@ def add_to(commands: Any) -> None:
         nargs=2,
         default=[],
         metavar=("FILE.py:NAME", "WEIGHT"),
-        help="add your function of (sr, hr) to the loss; may be repeated",
+        help="add your function of (sr, hr), module or Term to the loss; may be repeated",
     )
 
 
@@ -83,15 +84,11 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _term(place: str, weight: str) -> "srlib.Term":
-    file, _, name = place.rpartition(":")
-    if not (file.endswith(".py") and Path(file).is_file()):
-        raise SrlibError(f"--loss {place}: give a file that exists and a name in it, as in losses.py:fft_loss")
     try:
         number = float(weight)
     except ValueError:
         raise SrlibError(f"--loss {place}: its weight must be a number, not {weight!r}") from None
-    sys.path.append(str(Path(file).resolve().parent))  # it may import the files beside it, as a script does
-    names = runpy.run_path(file)
-    if name not in names:
-        raise SrlibError(f"{file} defines no {name}")
-    return srlib.Term(names[name]() if isinstance(names[name], type) else names[name], number, name=name)
+    name, found = defined_at(place)
+    if isinstance(found, srlib.Term):  # which can choose a stage
+        return replace(found, weight=number)
+    return srlib.Term(found, number, name=name)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from srlib.devices import is_out_of_memory
-from srlib.errors import SrlibError
+from srlib.errors import SrlibError, in_one_line
 from srlib.networks.base import seeded
 
 # By pyiqa's class. These give no score for a picture by itself.
@@ -65,10 +65,6 @@ def load(name: str, device: torch.device) -> Callable[..., Tensor]:
         if is_out_of_memory(error):
             raise SrlibError(f"loading {name} ran out of memory") from None
         raise SrlibError(f"pyiqa could not load {name} or download its weights: {in_one_line(error)}") from error
-
-
-def in_one_line(error: Exception) -> str:
-    return " ".join(f"{type(error).__name__}: {error}".split())
 
 
 def _configurations() -> dict[str, Any]:

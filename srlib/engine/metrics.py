@@ -21,7 +21,7 @@ from srlib.data.images import as_rgb, from_pil
 from srlib.data.resize import SCALE
 from srlib.devices import default_device, is_out_of_memory, naming_lack_of_memory, require_memory, true_float32
 from srlib.engine import iqa
-from srlib.errors import SrlibError
+from srlib.errors import SrlibError, in_one_line
 from srlib.networks.base import copy_of, seeded
 from srlib.weights.pretrained import lpips_heads, pretrained_convs, pretrained_file
 
@@ -274,7 +274,7 @@ def _call(metric: AnyMetric, function: Callable[..., Any], batches: list[Tensor]
         if is_out_of_memory(error):
             raise
         height, width = batches[0].shape[2:]
-        raise SrlibError(f"{metric.name} failed on {width}×{height} pixels: {iqa.in_one_line(error)}") from error
+        raise SrlibError(f"{metric.name} failed on {width}×{height} pixels: {in_one_line(error)}") from error
     numbers = value.numpy(force=True) if isinstance(value, Tensor) else value
     if not isinstance(numbers, int | float | np.number | np.ndarray) or np.iscomplexobj(numbers):
         raise SrlibError(f"the metric {metric.name} must give a real number, not {type(numbers).__name__}")

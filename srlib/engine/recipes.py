@@ -39,6 +39,7 @@ class Term:
         if not (isinstance(self.weight, Real) and 0 <= self.weight < math.inf):
             raise SrlibError(f"a Term's weight must be a number of at least 0, not {self.weight!r}")
         require_choice("stage", self.stage, (1, 2, None))
+        object.__setattr__(self, "weight", float(self.weight))  # so that 1 and 1.0 are one run
         named = getattr(self.function, "func", self.function)  # a partial has no name of its own
         object.__setattr__(self, "name", self.name or getattr(named, "__name__", type(named).__name__).strip("<>"))
 

@@ -21,7 +21,7 @@ from srlib.data.routing import TextureClass
 from srlib.data.sets import DatasetLike, ImageSet, require_disjoint
 from srlib.devices import default_device
 from srlib.engine.loop import Trainee
-from srlib.engine.recipes import Recipe, Stage, Term, recipe_of
+from srlib.engine.recipes import RECIPES, Recipe, Stage, Term, recipe_of
 from srlib.errors import SrlibError, require_count
 from srlib.networks import PRESETS
 from srlib.networks.base import Description, build, copy_of
@@ -115,6 +115,8 @@ def train(
             stages = _stages(recipe.for_tuning(), steps, perceptual_steps, images, only)
             if not getattr(network, "was_loaded", False):
                 mention(f"{out}: these weights look trained, so the rates are low; give a Recipe to choose them")
+        elif is_tuning and recipe.pixel.rate in (usual.pixel.rate for usual in RECIPES.values()):
+            mention(f"{out}: this recipe's rates would undo what these weights have learnt; give recipe.for_tuning()")
         # A new module's random weights cannot be drawn again, so they do not tell one run from another.
         with_weights = is_tuning or (isinstance(model, nn.Module) and was_overwritten(model))
         identity: dict[str, Any] = {

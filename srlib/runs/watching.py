@@ -216,6 +216,7 @@ def _plotted(curves: Mapping[str, pd.DataFrame]) -> bytes:
         elif "pixel" in terms:
             of_terms.plot(steps, terms["pixel"], marker=".", color=line.get_color())
     of_psnr.set(xlabel="step", ylabel="RGB PSNR (dB)")
+    of_psnr.ticklabel_format(axis="y", useOffset=False)  # a small gain must still read in dB
     of_terms.set(xlabel="step", ylabel="unweighted terms" if len(curves) == 1 else "pixel loss", yscale="log")
     for ax in (of_psnr, of_terms):
         if ax.get_legend_handles_labels()[0]:
