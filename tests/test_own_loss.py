@@ -137,3 +137,8 @@ def test_a_study_trains_anew_for_an_edited_loss_and_keeps_the_one_that_was_plann
     powers[0] = 1
     undone, _ = plan()
     assert not undone.store.missing(undone.planned)
+
+
+def test_an_arm_says_how_to_give_it_a_run():
+    with pytest.raises(srlib.SrlibError, match="load_model"):
+        Arm("run/", loss=Term(fft_loss))

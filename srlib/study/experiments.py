@@ -39,6 +39,11 @@ class Arm:
             raise SrlibError("an arm that starts from another takes only stage 2: give stage=2")
         if isinstance(self.network, nn.Module):
             raise SrlibError("each seed builds its own network: give the class, or a function that makes one")
+        if not callable(self.network):
+            raise SrlibError(
+                f"an arm takes a description, a class or a function, not {self.network!r}: "
+                'for trained weights, write Arm(lambda: srlib.load_model("run/"), stage=0)'
+            )
 
 
 @dataclass(frozen=True)

@@ -134,7 +134,7 @@ def as_model(model: ModelLike) -> nn.Module:
     if isinstance(model, nn.Module):
         return model
     if not isinstance(model, str | os.PathLike):
-        raise SrlibError(f"a model is an nn.Module, a name or a weights file, not a {type(model).__name__}")
+        raise SrlibError(f"a model is an nn.Module, a name or a weights file, not of the type {type(model).__name__}")
     return load_model(model)
 
 
