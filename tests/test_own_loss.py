@@ -1,9 +1,11 @@
 """A loss of your own: it pulls, it is in the curve, and it is part of the run's key."""
 
+import random
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
@@ -83,6 +85,19 @@ def test_a_loss_that_could_not_act_is_refused_before_any_step(make, cause, photo
     with pytest.raises(srlib.SrlibError, match=cause):
         srlib.train(photos, tmp_path / "run", NETWORK, recipe=TINY, loss=make())
     assert not (tmp_path / "run" / "pixel.checkpoint").exists()
+
+
+def test_a_loss_that_crops_at_random_resumes_and_draws_anew_at_each_step(photos, tmp_path, capsys):
+    def cropped(sr, hr):
+        top, left = random.randrange(24), np.random.randint(24)
+        print(top, left)
+        return (sr - hr)[..., top : top + 8, left : left + 8].abs()
+
+    train = partial(srlib.train, photos, model=NETWORK, recipe=TINY, loss=Term(cropped))
+    state, weights = random.getstate(), train(tmp_path / "one").path.read_bytes()
+    assert len(set(capsys.readouterr().out.splitlines()[-4:])) == 4
+    assert [train(tmp_path / name).path.read_bytes() for name in ("one", "two")] == [weights] * 2
+    assert random.getstate() == state
 
 
 def test_the_command_takes_a_loss_from_a_file(photos, tmp_path, capsys):

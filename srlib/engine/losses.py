@@ -1,7 +1,11 @@
 """The loss: AMFSR's Eqs. 2–7, what its peers have in their place, and terms of your own."""
 
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -81,7 +85,7 @@ class OwnTerm:
 
     def __call__(self, sr: Tensor, hr: Tensor) -> Tensor:
         copies = (batch.float().clone(memory_format=torch.contiguous_format) for batch in (sr, hr))
-        with torch.autocast(sr.device.type, enabled=False):
+        with torch.autocast(sr.device.type, enabled=False), _with_torchs_seed():
             value = self.function(*copies)
         if not (isinstance(value, Tensor) and value.is_floating_point()):
             found = f"a tensor of {value.dtype}" if isinstance(value, Tensor) else f"a {type(value).__name__}"
@@ -89,6 +93,19 @@ class OwnTerm:
         if sr.requires_grad and not value.requires_grad:
             raise SrlibError(f"the loss {self.name} has no gradient: compute it from `sr` in torch, with no detach")
         return value.float().mean()
+
+
+@contextmanager
+def _with_torchs_seed() -> Iterator[None]:
+    """Python's and NumPy's chance follow the step's seed too, or a loss that crops at random could never resume."""
+    of_python, of_numpy = random.getstate(), np.random.get_state()
+    random.seed(torch.initial_seed())
+    np.random.seed(torch.initial_seed() % 2**32)
+    try:
+        yield
+    finally:
+        random.setstate(of_python)
+        np.random.set_state(of_numpy)
 
 
 def _discriminator_for(stage: Stage) -> nn.Module:
