@@ -18,8 +18,8 @@ from srlib.errors import SrlibError
 if TYPE_CHECKING:  # reading an image asks about memory, and must not wait seconds for torch
     import torch
 
-# What torch's CPU allocator, C++ and oneDNN say in a plain RuntimeError when an allocation fails.
-ALLOCATION_FAILED = ("DefaultCPUAllocator", "bad_alloc", "could not create a primitive")
+# What torch's CPU allocator, C++, oneDNN and Apple's GPU say in a plain RuntimeError when an allocation fails.
+ALLOCATION_FAILED = ("DefaultCPUAllocator", "bad_alloc", "could not create a primitive", "MPS backend out of memory")
 
 
 def default_device() -> "torch.device":

@@ -63,10 +63,10 @@ def test_the_outcome_is_kept_for_one_card_and_one_torch(unchecked, monkeypatch):
     assert in_a_new_session() == PASSED and len(runs) == 3
 
 
-def test_a_crash_fails_only_the_parts_that_are_left_and_a_full_card_is_checked_again(unchecked, monkeypatch):
-    runs = answer_with(monkeypatch, "print('fused: matches'); raise SystemExit('CUDA error: out of memory')")
+def test_a_crash_fails_only_the_parts_that_are_left_and_is_not_kept(unchecked, monkeypatch):
+    runs = answer_with(monkeypatch, "print('fused: matches'); raise SystemExit('stopped')")
     assert self_check.has_passed("fused", unchecked.device) and not self_check.has_passed("graph", unchecked.device)
-    assert "out of memory" in self_check.check(unchecked.device)["graph"] and len(runs) == 2
+    assert "status 1 stopped" in self_check.check(unchecked.device)["graph"] and len(runs) == 2
 
 
 def test_the_trial_finds_a_wrong_kernel_and_a_graph_that_does_nothing(simulate, monkeypatch):

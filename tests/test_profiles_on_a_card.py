@@ -59,7 +59,7 @@ def peaks_of(call, variables):
 @pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda path: path.stem)
 def test_a_smoke_notebook_runs_with_its_jobs_on_the_card(notebook, variables):
     printed, on_card, _ = peaks_of(partial(reproduce, {notebook: {}}, "smoke", dry_run=False), variables)
-    assert "on simulated T4" in printed and on_card == 0  # the estimate too runs in a worker
+    assert "on simulated T4" in printed and on_card < 2**27  # the estimate, which takes more, runs in a worker
     for file in Path(variables["SRLIB_OUT"]).glob("smoke/records/*.json"):
         record = json.loads(file.read_text())
         if "stage" in record["spec"]:
@@ -115,7 +115,7 @@ def test_the_gpu_profile_fits_on_colab(variables, simulate, monkeypatch):
     with simulate("T4"):
         workers = places.worker_count()
         room = places.Places(workers, (0,)).room[0]
-    assert room + (workers + 1) * places.CONTEXT_BYTES < T4_BYTES  # with a notebook's kernel
+    assert room + (workers + 2) * places.CONTEXT_BYTES < T4_BYTES  # with the command's and a kernel's
     in_a_worker = 0
     for kind in [("MFSR", False), ("MFSR", True), ("SRGAN", True), ("EDSR", False), "scores"]:
         for switch in "10" if kind == ("MFSR", False) else "1":

@@ -11,6 +11,7 @@ import pytest
 
 from srlib import SrlibError
 from srlib.runs.slurm import SlurmExecutor
+from srlib.runs.watching import read_status
 from srlib.storage import CHECKOUT
 from srlib.weights.checkpoints import load_checkpoint
 
@@ -41,7 +42,7 @@ def results(out):
 def requeue_a_training(out, after_steps):
     """Pre-empt it as submitit's warning does, and return the step at which it saved."""
     deadline = time.monotonic() + 240
-    while not any(int(file.read_text() or 0) > after_steps for file in out.glob("smoke/runs/*/steps")):
+    while not any(read_status(run).steps_done > after_steps for run in out.glob("smoke/runs/*")):
         assert time.monotonic() < deadline
         time.sleep(0.1)
     assert not list(out.glob("smoke/runs/*/checkpoint"))

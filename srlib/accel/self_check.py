@@ -23,7 +23,8 @@ Findings = dict[str, str]  # for each part, MATCHES or what went wrong
 PARTS = {"cuda": ("fused", "graph"), "mps": ("upscaling",)}
 MATCHES = "matches"
 MOST_SECONDS = 90
-BUSY = ("out of memory", "ALLOC_FAILED", "busy or unavailable", "timed out")  # which says nothing of the next time
+# Outcomes that say nothing of the next time: the card was full or taken, or the process was stopped.
+PASSING_TROUBLES = ("out of memory", "ALLOC_FAILED", "busy or unavailable", "the check ended", "the check timed out")
 
 
 def has_passed(part: str, device: torch.device) -> bool:
@@ -52,7 +53,7 @@ def check(device: torch.device, afresh: bool = False) -> Findings:
             found = _try_in_a_new_process(device)
             if set(found.values()) != {MATCHES}:
                 print(f"Going on without what failed ({in_words(found)}).", file=sys.stderr, flush=True)
-            if not any(words in in_words(found) for words in BUSY):
+            if not any(words in in_words(found) for words in PASSING_TROUBLES):
                 with suppress(SrlibError), replacing(file) as aside:
                     aside.write_text(json.dumps(found), "utf-8")
     assume(device, found)

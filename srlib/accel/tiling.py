@@ -30,7 +30,7 @@ from srlib.networks.modules import Bicubic
 REGION_BYTES = 1_100_000_000
 REGION_HALO = 32
 TRUNK_MAPS = 11  # maps of its own width that a built-in trunk holds at once, with the holes that they leave
-PIECE_VALUES = {"cpu": 2**18, "cuda": 2**23}  # LR pixels times the network's width
+PIECE_VALUES = {"cpu": 2**18, "mps": 2**21, "cuda": 2**23}  # LR pixels times the network's width
 LEAST_REGION = (3 * REGION_HALO) ** 2
 ALWAYS_WHOLE = 128**2
 SHARE_OF_FREE_MEMORY = 0.75

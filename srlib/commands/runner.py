@@ -4,6 +4,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+from srlib.accel.memory import release_card_memory
 from srlib.commands.cells import execute, plan
 from srlib.commands.report import write_page, write_report
 from srlib.devices import default_device, describe, usable_cards
@@ -28,6 +29,7 @@ def reproduce(notebooks: Notebooks, profile: str, dry_run: bool) -> None:
     if slurm_partition() and not dry_run:
         default_executor(out).shutdown()  # a mistyped partition fails here
     studies = {path: plan(path, profile, parameters) for path, parameters in notebooks.items()}
+    release_card_memory()  # which a notebook's first cells may have taken
     with LocalExecutor(1) as timer:
         _announce(studies, timer, list_runs=dry_run)
     if dry_run:
