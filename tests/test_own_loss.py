@@ -77,6 +77,7 @@ def test_a_run_does_not_resume_under_another_loss(other, photos, tmp_path):
         (lambda: Term(lambda sr, hr: 0.5), "not a float"),
         (lambda: Term(lambda sr, hr: torch.fft.fft2(sr - hr)), "real numbers"),
         (lambda: Term(lambda sr, hr: (sr.detach() - hr).abs()), "no gradient"),
+        (lambda: Term(lambda sr, hr: torch.tensor(sr.numpy().mean())), "the loss lambda failed"),
         (lambda: Term(lambda sr: sr.abs()), r"failed on \(sr, hr\) of 32×32 pixels: TypeError"),
         (lambda: Term(lambda sr, hr: F.avg_pool2d(sr - hr, 64)), "32×32 pixels: RuntimeError"),
     ],

@@ -10,10 +10,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from srlib.devices import is_out_of_memory
 from srlib.engine.detail import DetailFeatures, FeatureDiscriminator, energy_loss
 from srlib.engine.features import NORMS, VGGFeatures, feature_terms
 from srlib.engine.recipes import Stage, Term
-from srlib.errors import SrlibError
+from srlib.errors import SrlibError, in_one_line
 from srlib.networks.base import build, copy_of
 from srlib.networks.srgan import Discriminator
 
@@ -85,8 +86,14 @@ class OwnTerm:
 
     def __call__(self, sr: Tensor, hr: Tensor) -> Tensor:
         copies = (batch.float().clone(memory_format=torch.contiguous_format) for batch in (sr, hr))
-        with torch.autocast(sr.device.type, enabled=False), _with_torchs_seed():
-            value = self.function(*copies)
+        try:
+            with torch.autocast(sr.device.type, enabled=False), _with_torchs_seed():
+                value = self.function(*copies)
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise
+            size = f"{sr.shape[3]}×{sr.shape[2]} pixels"
+            raise SrlibError(f"the loss {self.name} failed on (sr, hr) of {size}: {in_one_line(error)}") from error
         if not (isinstance(value, Tensor) and value.is_floating_point()):
             found = f"a tensor of {value.dtype}" if isinstance(value, Tensor) else f"a {type(value).__name__}"
             raise SrlibError(f"the loss {self.name} must give a tensor of real numbers, not {found}")

@@ -18,7 +18,7 @@ from srlib.data.resize import SCALE
 from srlib.devices import default_device
 from srlib.engine.losses import OwnTerm
 from srlib.engine.recipes import Stage, Term
-from srlib.errors import SrlibError, in_one_line
+from srlib.errors import SrlibError
 from srlib.networks.base import Description, copy_of, require_scale, seeded
 from srlib.runs.reach import Reach, is_a_librarys_function, owner_of
 from srlib.storage import digest, settings_of
@@ -73,15 +73,7 @@ def _fingerprint_of_term(term: Term, side: int) -> str:
     own = OwnTerm(term, device)
     with seeded(0), torch.no_grad():
         sr, hr = torch.rand(2, 2, 3, side, side).to(device)
-        try:
-            operations = _operations(lambda sr, hr: own(sr, hr), sr, hr)
-        except SrlibError:
-            raise
-        except Exception as error:
-            raise SrlibError(
-                f"the loss {term.name} failed on (sr, hr) of {side}×{side} pixels: {in_one_line(error)}"
-            ) from error
-    return hashlib.sha256(operations).hexdigest()[:12]
+        return hashlib.sha256(_operations(lambda sr, hr: own(sr, hr), sr, hr)).hexdigest()[:12]
 
 
 def _operations(function: Callable[..., Tensor], *inputs: Tensor) -> bytes:

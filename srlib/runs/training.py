@@ -89,7 +89,7 @@ def train(
     With `only`, both sets are cut down to one class of fragments. `decoded` is a folder that keeps the decoded images.
     A run that diverges or collapses raises `SrlibError`, and writes no model for that stage.
     """
-    out, may_tune, recipe = Path(out).expanduser(), isinstance(recipe, str), recipe_of(recipe).with_terms(loss)
+    out, may_tune, recipe = Path(out).expanduser(), isinstance(recipe, str), recipe_of(recipe).with_terms(loss or ())
     if damage := Damage.of(damage):
         recipe = recipe.with_damage(damage)
     images = ImageSet.of(data, lr)
