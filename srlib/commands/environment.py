@@ -18,6 +18,7 @@ def environment_with(extra: str) -> str:
     # Notebooks ask for the kernel "python3", and a user's own kernel of that name may be another environment's.
     kernels = str(Path(python).parents[1] / "share" / "jupyter")
     os.environ["JUPYTER_PATH"] = os.pathsep.join(filter(None, [kernels, os.environ.get("JUPYTER_PATH")]))
+    os.environ.setdefault("PYDEVD_DISABLE_FILE_VALIDATION", "1")  # or Colab's ipykernel warns at every start
     return python
 
 
