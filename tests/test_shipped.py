@@ -87,10 +87,10 @@ def test_loaded_weights_are_trained_further_at_lower_rates(model, is_tuned, phot
 
 
 def test_the_detail_loss_is_the_first_four_layers_of_lpips_vgg(cat):
-    from srlib.engine.metrics import _Lpips
+    from srlib.accel.scoring import Lpips
 
     hr = torch.tensor(cat[:32, :48]).permute(2, 0, 1)[None] / 255
-    sr, features, judge = hr.roll(1, 3), DetailFeatures(), _Lpips("vgg", "vgg16").model
+    sr, features, judge = hr.roll(1, 3), DetailFeatures(), Lpips("vgg", "vgg16").model
     _, by_layer = judge(sr, hr, retPerLayer=True, normalize=True)
     found = features.terms(features(sr), features(hr))
     assert float(found["perceptual"]) == pytest.approx(sum(by_layer[:4]).item(), rel=1e-3)

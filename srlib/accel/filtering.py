@@ -2,18 +2,15 @@
 
 from typing import Any
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-BAND_PIXELS = 2**15
-
 
 class DirectFiltering(TorchFunctionMode):
     """Torch convolves float64 on the CPU by first copying the image once for each tap: 2.7 GB for SSIM on one DIV2K
-    image. Within this mode a one-channel filter is a sum of shifted bands, which stay in the cache."""
+    image. Within this mode a one-channel filter goes to OpenCV, which copies nothing."""
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -36,10 +33,7 @@ def _is_plain_filter(
 
 
 def _filter(image: Tensor, kernel: Tensor) -> Tensor:
+    import cv2  # which comes with pyiqa
+
     height, width = (image.shape[axis] - kernel.shape[axis] + 1 for axis in (0, 1))
-    result, rows, taps = image.new_zeros(height, width), max(BAND_PIXELS // width, 1), kernel.numpy()
-    windows = image.contiguous().unfold(0, len(taps), 1).unfold(1, taps.shape[1], 1).permute(2, 3, 0, 1)
-    for band, shifted in zip(result.split(rows), windows.split(rows, dim=2), strict=True):
-        for tap, window in zip(np.ravel(taps).tolist(), (w for row in shifted for w in row), strict=True):
-            band.add_(window, alpha=tap)
-    return result
+    return torch.from_numpy(cv2.filter2D(image.numpy(), -1, kernel.numpy(), anchor=(0, 0)))[:height, :width]

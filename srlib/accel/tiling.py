@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from srlib.accel.inference import OnCard, computing_in, first_precision, on_card
 from srlib.accel.layers import with_fast_layers
 from srlib.accel.memory import release_memory
+from srlib.accel.narrow import with_narrow_convs
 from srlib.accel.soundness import NotFinite, Seams, check_range, checking_before_the_clamp, require_finite
 from srlib.accel.trials import Trials, weight_type
 from srlib.data.resize import SCALE
@@ -91,6 +92,7 @@ def enlarge(
 def _enlarge_at_once(
     network: nn.Module, lr: Tensor, region: Tile, outer: Tile, seams: Seams
 ) -> Iterator[tuple[Tile, Tensor]]:
+    network = with_narrow_convs(network) if lr.is_cpu else network
     with checking_before_the_clamp(network):
         sr = require_scale(lr, network(lr.clone(memory_format=torch.contiguous_format)))  # it may `view` or change that
     check_range(lr, require_finite(sr))
@@ -107,7 +109,7 @@ def _enlarge_in_pieces(
         network, maps = fast.view, fast.encode(lr)
         report(share * len(network.trunk) * region.area)
     else:
-        network = with_fast_layers(network) if lr.is_cpu else network
+        network = with_narrow_convs(with_fast_layers(network)) if lr.is_cpu else network
         maps = _encode(network, lr, lambda: report(share * region.area))
     for piece in region.split(
         PIECE_VALUES.get(lr.device.type, PIECE_VALUES["cpu"]) // network.config.width, network.reach

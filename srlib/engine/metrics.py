@@ -1,6 +1,5 @@
 """The metrics: seven that follow the field's protocol, any other of pyiqa's by its name, and your own."""
 
-import hashlib
 import inspect
 import math
 import warnings
@@ -17,17 +16,19 @@ from PIL import Image
 from torch import Tensor, nn
 
 from srlib.accel.filtering import DirectFiltering
+from srlib.accel.memory import reusing_memory
+from srlib.accel.scoring import Lpips, Niqe
+from srlib.accel.threads import sharing_cores
 from srlib.data.images import as_rgb, from_pil
 from srlib.data.resize import SCALE
 from srlib.devices import default_device, is_out_of_memory, naming_lack_of_memory, require_memory, true_float32
 from srlib.engine import iqa
 from srlib.errors import SrlibError, in_one_line
 from srlib.networks.base import copy_of, seeded
-from srlib.weights.pretrained import lpips_heads, pretrained_convs, pretrained_file
+from srlib.weights.pretrained import pretrained_file
 
 Better = Literal["higher", "lower"]
-ON_LUMA = {"test_y_channel": True, "color_space": "ycbcr", "crop_border": 4}
-KEPT_FEATURE_BYTES = 2**30
+ON_LUMA: dict[str, Any] = {"test_y_channel": True, "color_space": "ycbcr", "crop_border": 4}
 OTHER_COLUMNS = ("arm", "seed", "model", "dataset", "set", "image", "images", "status", "best", "protocol", "source")
 
 
@@ -211,11 +212,12 @@ class Scorer:
         purpose = f"scoring {width}×{height} pixels"
         if default_device().type == "cpu":
             require_memory(height * width * self._bytes_per_pixel, purpose)
-        with naming_lack_of_memory(purpose), torch.no_grad(), true_float32():
+        with naming_lack_of_memory(purpose), torch.no_grad(), true_float32(), reusing_memory(2**26), sharing_cores():
             return self._score(names, images)
 
     def _score(self, names: list[str], images: list[np.ndarray]) -> dict[str, float]:
-        batches = [torch.tensor(pixels, device=default_device()).permute(2, 0, 1)[None] / 255 for pixels in images]
+        batches = [_as_batch(pixels) for pixels in images]
+        lumas = cache(lambda: [_luma(batch) for batch in batches])
 
         @cache
         def score(name: str) -> float:
@@ -223,7 +225,8 @@ class Scorer:
                 return self.others[name](batches)
             if name == "pi":
                 return ((10 - score("ma")) + score("niqe")) / 2  # AMFSR's Eq. 17
-            return _load(name, *(self.files[file] for file in METRICS[name].files))(*batches)
+            inputs = lumas() if name in ("psnr", "ssim", "niqe") else batches  # pyiqa's Ma misreads one channel
+            return _load(name, *(self.files[file] for file in METRICS[name].files))(*inputs)
 
         return {name: score(name) for name in names}
 
@@ -290,11 +293,21 @@ def _as_8_bit_rgb(image: np.ndarray | Image.Image) -> np.ndarray:
     return as_rgb(pixels)
 
 
+def _as_batch(pixels: np.ndarray) -> Tensor:
+    return torch.tensor(pixels, device=default_device()).float().div_(255).permute(2, 0, 1)[None]
+
+
+def _luma(batch: Tensor) -> Tensor:
+    from pyiqa.utils.color_util import to_y_channel
+
+    return to_y_channel(batch, color_space=ON_LUMA["color_space"])
+
+
 @cache
 def _load(name: str, file: Path | None = None) -> Callable[..., float]:
     if name in ("lpips", "lpips-vgg"):
-        return _Lpips("alex" if name == "lpips" else "vgg", METRICS[name].files[0])
-    from pyiqa.archs import niqe_arch, nrqm_arch, psnr_arch, ssim_arch
+        return Lpips("alex" if name == "lpips" else "vgg", METRICS[name].files[0])
+    from pyiqa.archs import nrqm_arch, psnr_arch, ssim_arch
 
     if name in ("psnr", "ssim"):
         compare = psnr_arch.PSNR(eps=0, **ON_LUMA) if name == "psnr" else ssim_arch.SSIM(**ON_LUMA)
@@ -304,7 +317,10 @@ def _load(name: str, file: Path | None = None) -> Callable[..., float]:
                 return float(compare(sr, hr))
 
         return compare_on_luma
-    judge = (niqe_arch.NIQE if name == "niqe" else nrqm_arch.NRQM)(pretrained_model_path=str(file), **ON_LUMA)
+    if name == "niqe":
+        judge = Niqe(str(file), ON_LUMA["crop_border"])
+    else:
+        judge = nrqm_arch.NRQM(pretrained_model_path=str(file), **ON_LUMA)
 
     def judge_alone(sr: Tensor, hr: Tensor | None = None) -> float:
         try:
@@ -314,33 +330,3 @@ def _load(name: str, file: Path | None = None) -> Callable[..., float]:
             return math.nan
 
     return judge_alone
-
-
-class _Lpips:
-    """LPIPS v0.1 on whole RGB images. The references' features are kept, which halves the work after one model."""
-
-    def __init__(self, net: str, backbone: str) -> None:
-        import lpips
-
-        with torch.device("meta"), warnings.catch_warnings(action="ignore", category=UserWarning):
-            model = lpips.LPIPS(net=net, pretrained=False, pnet_rand=True, verbose=False)
-        convs = pretrained_convs(backbone)
-        model.net.load_state_dict({key: convs[key.partition(".")[2]] for key in model.net.state_dict()}, assign=True)
-        model.load_state_dict(lpips_heads(net), strict=False, assign=True)
-        self.model = model.to(default_device(), memory_format=torch.channels_last).eval()
-        self.normalise = lpips.normalize_tensor
-        self.kept: dict[bytes, list[Tensor]] = {}
-        self.kept_bytes = 0
-
-    def __call__(self, sr: Tensor, hr: Tensor) -> float:
-        key = hashlib.sha1(np.ascontiguousarray(hr.numpy(force=True)).data).digest() + repr(hr.shape).encode()
-        reference = self.kept.get(key) or self._features(hr)
-        size = sum(features.nbytes for features in reference)
-        if key not in self.kept and self.kept_bytes + size <= KEPT_FEATURE_BYTES:
-            self.kept[key] = reference
-            self.kept_bytes += size
-        layers = zip(self.model.lins, self._features(sr), reference, strict=True)
-        return sum(float(head((ours - theirs) ** 2).mean()) for head, ours, theirs in layers)
-
-    def _features(self, image: Tensor) -> list[Tensor]:
-        return [self.normalise(layer) for layer in self.model.net(self.model.scaling_layer(2 * image - 1))]

@@ -1,0 +1,102 @@
+"""The quick ways to score, to convolve and to share cores, each held to the plain way."""
+
+import threading
+import warnings
+from queue import SimpleQueue
+
+import lpips
+import numpy as np
+import psutil
+import pytest
+import scipy.io
+import torch
+from pyiqa.archs import niqe_arch, psnr_arch, ssim_arch
+from skimage import data
+from torch import nn
+
+import srlib
+from srlib.accel import narrow, threads
+from srlib.accel.narrow import NarrowConv, with_narrow_convs
+from srlib.engine.metrics import Scorer
+from srlib.networks import MFSR, MMSR, SRGAN
+from srlib.networks.base import build
+from srlib.weights.pretrained import lpips_heads, pretrained_convs
+
+PROTOCOL = {"test_y_channel": True, "color_space": "ycbcr", "crop_border": 4}
+
+
+def as_batches(*images):
+    return [torch.tensor(image).permute(2, 0, 1)[None] / 255 for image in images]
+
+
+@pytest.mark.parametrize("flat_columns", [0, 50, 120])  # none, a part of some blocks, and whole blocks
+def test_psnr_ssim_and_niqe_are_pyiqas(flat_columns, empty_data):
+    file, rng = empty_data / "weights" / "niqe_modelparameters.mat", np.random.default_rng(0)
+    scipy.io.savemat(file, {"mu_prisparam": rng.random((1, 36)), "cov_prisparam": np.cov(rng.random((36, 99)))})
+    hr = data.astronaut()[:212, :328]
+    sr = srlib.upscale(srlib.shrink(hr), "bicubic")
+    sr[:, :flat_columns] = 255
+    expected = {
+        "psnr": psnr_arch.PSNR(eps=0, **PROTOCOL)(*as_batches(sr, hr)).item(),
+        "ssim": ssim_arch.SSIM(**PROTOCOL)(*as_batches(sr, hr)).item(),
+        "niqe": niqe_arch.NIQE(pretrained_model_path=str(file), **PROTOCOL)(*as_batches(sr)).item(),
+    }
+    assert Scorer(list(expected))(sr, hr) == pytest.approx(expected, rel=1e-6)
+
+
+def test_lpips_is_the_packages_own_to_a_millionth():
+    with warnings.catch_warnings(action="ignore"), torch.device("meta"):
+        theirs = lpips.LPIPS(net="vgg", pretrained=False, pnet_rand=True, verbose=False)
+    convs = pretrained_convs("vgg16")
+    theirs.net.load_state_dict({key: convs[key.split(".", 1)[1]] for key in theirs.net.state_dict()}, assign=True)
+    theirs.load_state_dict(lpips_heads("vgg"), strict=False, assign=True)
+    theirs.scaling_layer = lpips.ScalingLayer()
+    sr, hr = data.astronaut()[:40, 200:256], data.astronaut()[3:43, 201:257]
+    expected = theirs(*as_batches(sr, hr), normalize=True).item()
+    assert Scorer("lpips-vgg")(sr, hr)["lpips-vgg"] == pytest.approx(expected, rel=1e-6)
+
+
+@pytest.mark.parametrize("lanes", [8, 16])
+@pytest.mark.parametrize("layout", [torch.channels_last, torch.contiguous_format])
+@pytest.mark.parametrize("rows", [1, 7, 10])
+def test_narrow_convs_give_the_networks_output_and_leave_it_as_it_was(rows, layout, lanes, monkeypatch):
+    monkeypatch.setattr(narrow, "LEAST_PRODUCTS", 0)
+    monkeypatch.setattr(narrow, "LANES", lanes)
+    lr = torch.rand(2, 3, rows, 9).contiguous(memory_format=layout)
+    for make in (MFSR(1, 8, "parallel", "parallel"), SRGAN(1, 8)):
+        network = build(make, 0).eval()
+        view = with_narrow_convs(network)
+        assert NarrowConv in map(type, view.modules()) and NarrowConv not in map(type, network.modules())
+        torch.testing.assert_close(view(lr), network(lr), atol=1e-6, rtol=0)
+
+
+def test_an_mmsr_gets_narrow_convs_in_its_built_in_networks_alone():
+    own = nn.Sequential(nn.Conv2d(3, 3, 3, padding=1), nn.Upsample(scale_factor=4))
+    first, second = with_narrow_convs(MMSR([SRGAN(1, 8)(), own], srlib.Router([2]))).models
+    assert type(first.tail) is NarrowConv and second is own
+
+
+@pytest.mark.skipif(not psutil.LINUX, reason="the watch needs Linux")
+def test_an_idle_team_is_kept_only_while_the_cores_are_crowded(monkeypatch):
+    questions, answers, process = SimpleQueue(), SimpleQueue(), psutil.Process()
+
+    def glance(done):
+        questions.put(threading.active_count())
+        return answers.get()
+
+    def threads_after(*crowded):
+        """Python's, and all of the process's."""
+        for answer in crowded:
+            answers.put(answer)
+            count = questions.get(timeout=60)
+        return count, {thread.id for thread in process.threads()}
+
+    monkeypatch.setattr(threads, "_is_crowded", glance)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    with threads.sharing_cores():
+        questions.get(timeout=60)
+        quiet, before = threads_after(False)
+        assert len(threads_after(True)[1] - before) > len(process.cpu_affinity())
+        assert threads_after(False, True, False)[0] == quiet + 1
+        assert threads_after(*[False] * (threads.QUIET_GLANCES - 1))[0] == quiet
+    answers.put(False)
