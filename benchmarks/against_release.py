@@ -125,7 +125,7 @@ def main() -> None:
             return {who: partial(workload, source, name, share, **settings) for who, source in sources.items()}
 
         lend_weights(folder)
-        for name, count in (("BSD100", 100), ("DIV2K", 6)):
+        for name, count in (("BSD100", 100), ("DIV2K", 3)):
             rows += evaluating(ImageSet(name, limit=max(round(share * count), 1)), release, folder)
         rows += compared("scoring a study's model, one thread", both("scoring", OMP_NUM_THREADS="1"))
         for name in ("upscaling", "training"):

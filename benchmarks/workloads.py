@@ -36,8 +36,8 @@ def scoring(share: float) -> Work:
 
 
 def upscaling(make: Callable[[], torch.nn.Module], share: float) -> Work:
-    """The whole of a DIV2K image's input, at a share of 1."""
-    network, image = make().eval(), np.tile(data.astronaut()[::2, ::2], (2, 2, 1))[: int(339 * share), :510]
+    """510×192 pixels, at a share of 1."""
+    network, image = make().eval(), np.tile(data.astronaut()[::2, ::2], (2, 2, 1))[: int(192 * share), :510]
     srlib.upscale(image[:40, :40], network, quiet=True)
     return lambda: srlib.upscale(image, network, quiet=True)
 
@@ -48,7 +48,7 @@ def training(share: float) -> Work:
             srlib.train("embedded-train", out, replace(AMFSR, blocks=2), recipe=FAST.sized(steps, 1, batch=4, patch=24))
 
     train(1)
-    return partial(train, int(60 * share))
+    return partial(train, int(30 * share))
 
 
 WORKLOADS = {

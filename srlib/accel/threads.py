@@ -4,6 +4,8 @@ Between operations, OpenMP's threads spin for some milliseconds. That is fastest
 thread spins on the core that its partner is waiting for, and the work takes many times as long as on one thread.
 OMP_WAIT_POLICY would stop that, but it is read once, as torch loads, and it slows a quiet machine. However, GNU OpenMP
 also stops spinning for as long as it manages more threads than there are cores, and those threads may be asleep.
+
+This does not reach the gradients of a conv's weights, where oneDNN spins at barriers of its own.
 """
 
 import ctypes
