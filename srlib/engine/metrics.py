@@ -16,7 +16,6 @@ from PIL import Image
 from torch import Tensor, nn
 
 from srlib.accel.filtering import DirectFiltering
-from srlib.accel.memory import reusing_memory
 from srlib.accel.scoring import Lpips, Niqe
 from srlib.accel.threads import sharing_cores
 from srlib.data.images import as_rgb, from_pil
@@ -212,7 +211,7 @@ class Scorer:
         purpose = f"scoring {width}×{height} pixels"
         if default_device().type == "cpu":
             require_memory(height * width * self._bytes_per_pixel, purpose)
-        with naming_lack_of_memory(purpose), torch.no_grad(), true_float32(), reusing_memory(2**26), sharing_cores():
+        with naming_lack_of_memory(purpose), torch.no_grad(), true_float32(), sharing_cores():
             return self._score(names, images)
 
     def _score(self, names: list[str], images: list[np.ndarray]) -> dict[str, float]:
