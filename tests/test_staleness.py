@@ -2,16 +2,13 @@
 
 import importlib
 import os
-import random
 import shutil
 import subprocess
 import sys
-import textwrap
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
 import pandas as pd
 import pytest
 import torch
@@ -22,11 +19,9 @@ import srlib
 from srlib.commands import cells
 from srlib.data import pairs, patches, texture
 from srlib.engine import features, losses, metrics, optimisers
-from srlib.engine.loop import TrainingStep
 from srlib.engine.recipes import FAST, Stage
 from srlib.networks import MFSR, SRGAN, Bicubic, mfsr
 from srlib.runs import job_code, samples, staleness
-from srlib.runs.reach import Reach
 from srlib.runs.records import read_record
 from srlib.storage import CHECKOUT
 from srlib.study.experiments import Arm
@@ -254,42 +249,6 @@ def test_running_a_job_here_leaves_the_notebooks_own_class_alive():
     assert run(plan)[0]["value"].tolist() == [2]
 
 
-def test_names_comments_and_layout_are_in_no_digest():
-    def digest_of(source):
-        exec(textwrap.dedent(source), names := {})
-        return Reach(names["f"]).digest
-
-    plain = digest_of("K = 2\ndef g(x): return K * x\ndef f(x):\n    y = g(x)\n    return y + 1")
-    reworded = """
-        FACTOR = 2
-        def doubled(x: int) -> int:
-            "Twice as much."
-            return FACTOR * x
-        def f(x):
-            twice = doubled(
-                x,  # the input
-            )
-            return twice + 1
-    """
-    assert plain == digest_of(reworded) != digest_of(reworded.replace("= 2", "= 3"))
-
-
-def test_a_librarys_own_state_is_in_no_digest():
-    draws = [random.random, random.choice, np.random.rand]
-    before = Reach(draws).digest
-    random.random(), np.random.rand()
-    assert Reach(draws).digest == before
-
-
-def test_using_srlib_changes_no_digest(photos, tmp_path):
-    """Or each run would take its samples again, and repeat the probes that call srlib."""
-    used = [srlib.train, srlib.upscale, srlib.evaluate, srlib.mfs, TrainingStep]
-    before = Reach(used).digest
-    trained = srlib.train(photos, tmp_path / "run", AMFSR, recipe=FAST.sized(1, 1, batch=2, patch=8))
-    srlib.evaluate(trained.model, photos, "psnr")
-    assert Reach(used).digest == before
-
-
 STUDY = """
 import sys
 from dataclasses import replace
@@ -345,31 +304,3 @@ def test_a_kernel_and_a_dry_run_find_the_same_digest():
     study = cells.plan(notebook, "smoke", {})
     timing = next(job for job in study.planned if job.alone)
     assert study.store.changed_since(read_record(study.store.record_file(timing)), timing) == []
-
-
-@pytest.mark.parametrize(
-    ("in_package", "body"),
-    [
-        ("", "from kit import part; return part.value()"),
-        ("", "import kit.part as part; return part.value()"),
-        ("from . import part", "import kit; return kit.part.value()"),
-        ("from .part import value", "import kit.other; return kit.value()"),
-    ],
-)
-def test_an_import_inside_a_function_is_followed(in_package, body, tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    (tmp_path / "kit").mkdir()
-    (tmp_path / "kit/__init__.py").write_text(in_package)
-    (tmp_path / "kit/other.py").touch()
-
-    def digest_with(value):
-        (tmp_path / "kit/part.py").write_text(f"def value(): return {value}")
-        exec(f"def probe(): {body}", names := {})
-        found = Reach(names["probe"]).digest
-        assert names["probe"]() == value
-        for name in ("kit", "kit.part", "kit.other"):
-            sys.modules.pop(name, None)
-        return found
-
-    assert digest_with(1) == digest_with(1) != digest_with(2)

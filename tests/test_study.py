@@ -254,3 +254,15 @@ def test_two_processes_that_want_the_same_job_do_it_once(tmp_path):
     with LocalExecutor(2) as executor:
         list(executor.map(study.store.perform, study.planned * 2))
     assert (tmp_path / "log").read_text().split() == experiment.rows()["image"].tolist() == ["astronaut", "chelsea"]
+
+
+def test_another_studys_function_of_the_same_name_is_not_taken_for_an_edit(capsys):
+    for name, height in (("first", 1), ("second", 2), ("second", 3)):
+        study = Study(name, PROFILE, compute=True)
+        study.calculate(table_of, {"": (height,)})
+        run_here(study)
+        assert ("jobs anew" in capsys.readouterr().err) == (height == 3)
+
+
+def table_of(height):
+    return pd.DataFrame({"row": range(height)})

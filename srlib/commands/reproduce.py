@@ -23,6 +23,7 @@ from srlib.study.profiles import PROFILES
 
 NOTEBOOKS = CHECKOUT / "notebooks"
 COMMANDS = ("check", "test", "lab", "publish", "address")
+SIDE_BY_SIDE = ("--numprocesses=logical", "--maxprocesses=4", "--dist=loadfile")  # each takes up to 3 GB
 USAGE = """./reproduce.sh [--profile P] [--dry-run] [--slurm PARTITION] [-p NAME VALUE] [NOTEBOOK...]
        ./reproduce.sh check                                 what this machine has, and whether its GPU works
        ./reproduce.sh test [--slow]                         lint, types, pytest and nbval
@@ -144,12 +145,13 @@ def _value(text: str) -> Any:
 
 
 def _test(python: str, slow: bool) -> int:
+    markers = "not slurm" if slow else "not slow and not slurm"
     with tempfile.TemporaryDirectory() as out:
         for check, variables in (
             (["ruff", "check", "."], {}),
             (["ruff", "format", "--check", "."], {}),
             (["mypy"], {}),
-            (["pytest", "tests", *([] if slow else ["-m", "not slow and not slurm"])], {}),
+            (["pytest", "tests", "-m", markers, *SIDE_BY_SIDE], {"OMP_NUM_THREADS": "1"}),
             (
                 ["pytest", "--nbval-lax", "--nbval-current-env", "notebooks"],
                 {"SRLIB_PROFILE": "smoke", "SRLIB_OUT": out},

@@ -1,6 +1,7 @@
 """Reproducing: what each notebook still needs and what that costs, then the run and its report."""
 
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -76,7 +77,9 @@ def _announce(studies: dict[Path, Study], timer: LocalExecutor, list_runs: bool)
             work += f", then about {len(later)} jobs in later rounds"
         print(f"{path.stem:28}{work}, about {in_words(seconds)}", flush=True)
         if list_runs:
-            for line in (*store.reasons(jobs), *(f"{_in_brief(job)} ({in_words(cost(job))})" for job in trainings)):
+            lines = replace(store, study=study.name).reasons(jobs)
+            lines += [f"{_in_brief(job)} ({in_words(cost(job))})" for job in trainings]
+            for line in lines:
                 print(f"    {line}")
     print(f"\nAbout {in_words(total)} in all, not counting downloads.", flush=True)
     if slurm_partition():

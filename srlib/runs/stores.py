@@ -66,6 +66,7 @@ class LocalStore:
     """
 
     folder: Path
+    study: str = ""  # which asks for the work
     taken: set[str] = field(default_factory=set, compare=False)
     code: JobCode = field(default_factory=JobCode, compare=False)
 
@@ -130,7 +131,7 @@ class LocalStore:
             elif work.get("disturbed"):
                 counts["other programs disturbed the last timing"] += 1
             elif not work and job.spec_key not in outlines().get(_outline(job.spec), [job.spec_key]):
-                counts["the earlier records are of a function, class or value that differs from yours"] += 1
+                counts["a function or class of yours, or a value that it uses, is not that of the earlier records"] += 1
         return [f"Computing {count} of the jobs anew: {reason}" for reason, count in counts.items()]
 
     def perform(self, job: Job) -> None:
@@ -146,9 +147,8 @@ class LocalStore:
             else:
                 result = self.workshop.do(job)
             data = [{"name": s.name, "images": len(s.files), "digest": s.digest} for s in dict.fromkeys(job.sets)]
-            write_record(
-                self.record_file(job), {"key": job.key, "spec": job.spec, "data": data, "code": notes} | result
-            )
+            heading = {"key": job.key, "study": self.study, "spec": job.spec, "data": data, "code": notes}
+            write_record(self.record_file(job), heading | result)
             self.taken.add(job.key)
             if result["status"] == "ok":
                 self.workshop.tidy(job)
@@ -215,10 +215,12 @@ class LocalStore:
                 return
 
     def _spec_keys_by_outline(self) -> dict[str, set[str]]:
+        """Of this study's earlier records. Another's function of the same name is no earlier form of ours."""
         found = defaultdict(set)
         for file in self.folder.glob("records/*.json"):
-            if file.stem not in self.taken:
-                found[_outline(_read_if_whole(file).get("spec"))].add(file.stem.partition("-")[0])
+            record = _read_if_whole(file)
+            if file.stem not in self.taken and record.get("study") == self.study:
+                found[_outline(record.get("spec"))].add(file.stem.partition("-")[0])
         return found
 
 

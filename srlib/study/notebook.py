@@ -78,7 +78,7 @@ class Study(Plan):
         self.compute = compute or profile.name == "smoke"  # which takes seconds, and is never published
         self.out = out_folder(profile.name)
         published = PublishedStore(results_folder(profile.name), Listing(profile.name, name).awaited)
-        super().__init__(profile, LocalStore(self.out) if self.compute else published)
+        super().__init__(profile, LocalStore(self.out, name) if self.compute else published)
         self.ledger = Ledger(self.store.folder)
         self.entry: Entry | None = None  # this notebook's verdicts
         plots.use_style()
