@@ -37,6 +37,7 @@ class OnCard:
         self._graph: Graph | None = None
 
     def encode(self, lr: Tensor) -> dict[str, Tensor]:
+        lr = lr.clone(memory_format=torch.channels_last)  # a view of an array has a batch stride that hides its layout
         modes = torch.is_autocast_enabled(lr.device.type), torch.is_inference_mode_enabled()
         if (lr.shape, modes) != self._kind_of_input:
             self._kind_of_input, self._repeats, self._graph = (lr.shape, modes), 0, None
