@@ -1,4 +1,5 @@
 import os
+import signal
 import sys
 import traceback
 from contextlib import contextmanager
@@ -18,6 +19,7 @@ from srlib.networks.base import build
 from srlib.runs import records
 
 os.environ["CUDA_VISIBLE_DEVICES"] = ""  # these tests ask for bit-exact results; nbval still uses a GPU
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell makes its background jobs ignore Ctrl-C
 
 
 def is_a_sample():
@@ -30,7 +32,7 @@ def benchmark_data():
     folder = os.environ.get("SRLIB_DATA")
     if not folder:
         pytest.skip("needs the benchmark files: set SRLIB_DATA")
-    return Path(folder)
+    return Path(folder).resolve()
 
 
 @pytest.fixture(scope="session")
