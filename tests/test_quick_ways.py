@@ -1,12 +1,9 @@
 """The quick ways to score, to convolve and to share cores, each held to the plain way."""
 
-import threading
 import warnings
-from queue import SimpleQueue
 
 import lpips
 import numpy as np
-import psutil
 import pytest
 import scipy.io
 import torch
@@ -15,7 +12,7 @@ from skimage import data
 from torch import nn
 
 import srlib
-from srlib.accel import narrow, threads
+from srlib.accel import narrow
 from srlib.accel.narrow import NarrowConv, with_narrow_convs
 from srlib.engine.metrics import Scorer
 from srlib.networks import MFSR, MMSR, SRGAN
@@ -74,29 +71,3 @@ def test_an_mmsr_gets_narrow_convs_in_its_built_in_networks_alone():
     own = nn.Sequential(nn.Conv2d(3, 3, 3, padding=1), nn.Upsample(scale_factor=4))
     first, second = with_narrow_convs(MMSR([SRGAN(1, 8)(), own], srlib.Router([2]))).models
     assert type(first.tail) is NarrowConv and second is own
-
-
-@pytest.mark.skipif(not psutil.LINUX, reason="the watch needs Linux")
-def test_an_idle_team_is_kept_only_while_the_cores_are_crowded(monkeypatch):
-    questions, answers, process = SimpleQueue(), SimpleQueue(), psutil.Process()
-
-    def glance(done):
-        questions.put(threading.active_count())
-        return answers.get()
-
-    def threads_after(*crowded):
-        """Python's, and all of the process's."""
-        for answer in crowded:
-            answers.put(answer)
-            count = questions.get(timeout=60)
-        return count, {thread.id for thread in process.threads()}
-
-    monkeypatch.setattr(threads, "_is_crowded", glance)
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
-    with threads.sharing_cores():
-        questions.get(timeout=60)
-        quiet, before = threads_after(False)
-        assert len(threads_after(True)[1] - before) > len(process.cpu_affinity())
-        assert threads_after(False, True, False)[0] == quiet + 1
-        assert threads_after(*[False] * (threads.QUIET_GLANCES - 1))[0] == quiet
-    answers.put(False)

@@ -17,7 +17,6 @@ from torch import Tensor, nn
 
 from srlib.accel.filtering import DirectFiltering
 from srlib.accel.scoring import Lpips, Niqe
-from srlib.accel.threads import sharing_cores
 from srlib.data.images import as_rgb, from_pil
 from srlib.data.resize import SCALE
 from srlib.devices import default_device, is_out_of_memory, naming_lack_of_memory, require_memory, true_float32
@@ -211,7 +210,7 @@ class Scorer:
         purpose = f"scoring {width}×{height} pixels"
         if default_device().type == "cpu":
             require_memory(height * width * self._bytes_per_pixel, purpose)
-        with naming_lack_of_memory(purpose), torch.no_grad(), true_float32(), sharing_cores():
+        with naming_lack_of_memory(purpose), torch.no_grad(), true_float32():
             return self._score(names, images)
 
     def _score(self, names: list[str], images: list[np.ndarray]) -> dict[str, float]:

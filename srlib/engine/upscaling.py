@@ -14,7 +14,6 @@ from tqdm import tqdm
 
 from srlib.accel.inference import for_upscaling, to_pixels
 from srlib.accel.memory import release_memory, reusing_memory
-from srlib.accel.threads import sharing_cores
 from srlib.accel.tiling import enlarge
 from srlib.data.images import from_pil, from_unit, require_pixels, split_alpha, to_pil, to_unit
 from srlib.data.pictures import Picture
@@ -154,8 +153,7 @@ def _evaluating(network: nn.Module) -> Iterator[None]:
     try:
         if any(training for _, training in modes):
             network.eval()  # and not the flags alone: a module may fuse its weights there
-        # Larger blocks would leave holes that count as memory used.
-        with torch.no_grad(), reusing_memory(2**26), sharing_cores():
+        with torch.no_grad(), reusing_memory(2**26):  # larger blocks would leave holes that count as memory used
             yield
     finally:
         for module, training in modes:  # parents come first, and set their children too

@@ -13,7 +13,6 @@ import torch
 from torch import Tensor
 
 from srlib.accel.memory import reusing_memory
-from srlib.accel.threads import sharing_cores
 from srlib.data.pairs import Pair
 from srlib.data.patches import Patches
 from srlib.engine.health import diagnose, vgg_distance, watch
@@ -73,7 +72,6 @@ def run_stage(
         torch.random.fork_rng(devices=[device] if device.type == "cuda" else []),
         torch.enable_grad(),
         reusing_memory(),
-        sharing_cores(),
         take_step.speed.whole_stage(patches),
         progress.interruption,
         suppress(_Diverged),
