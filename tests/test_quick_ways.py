@@ -1,4 +1,4 @@
-"""The quick ways to score, to convolve and to share cores, each held to the plain way."""
+"""The quick ways to score and to convolve, each held to the plain way."""
 
 import warnings
 
