@@ -10,10 +10,9 @@ from torch import nn
 from srlib.accel.tiling import NotFinite
 from srlib.data.pairs import Pair
 from srlib.devices import device_of
-from srlib.engine.losses import Objective
+from srlib.engine.losses import COLOUR_BLOCK, Objective
 from srlib.engine.upscaling import upscale
 
-COLOUR_BLOCK = 16  # HR pixels: over this many, invented texture averages out and a colour cast does not
 LEAST_VGG_SIDE = 32
 COLLAPSE_LEVELS = 6.0
 DIVERGENCE_DB = 6.0  # a sound perceptual stage gives up 1 to 4 dB

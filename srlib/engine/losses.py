@@ -21,6 +21,7 @@ from srlib.networks.base import build, copy_of
 from srlib.networks.srgan import Discriminator
 
 PIXEL_NORMS: dict[str, Any] = NORMS | {"low frequency": contextual.low_frequency_loss, "structure": structure_loss}
+COLOUR_BLOCK = 16  # HR pixels: over this many, invented texture averages out and a colour cast does not
 
 
 class Objective(nn.Module):
@@ -42,6 +43,8 @@ class Objective(nn.Module):
             terms["edge"] = distance(edge_image, hr)  # Eq. 7
         if self.loss.energy:
             terms["energy"] = energy_loss(sr, hr)
+        if self.loss.colour:
+            terms["colour"] = colour_loss(sr, hr)
         fake, real = sr, hr
         if self.loss.features == "detail":  # the shipped model's, whose discriminator judges VGG's maps
             fake, real = self.vgg(sr), self.vgg(hr)
@@ -71,6 +74,11 @@ class Objective(nn.Module):
         """The summands of Eq. 4. The discriminator's own loss is not among them."""
         weights = self.loss.weights
         return {name: weights[name] * term for name, term in terms.items() if name != "discriminator"}
+
+
+def colour_loss(sr: Tensor, hr: Tensor) -> Tensor:
+    """The MSE of the blocks' mean colours, which leaves the detail within a block free."""
+    return F.avg_pool2d(sr.float() - hr, COLOUR_BLOCK, ceil_mode=True).square().mean()
 
 
 def relativistic_loss(favoured: Tensor, other: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ Norm = Literal["mse", "l1"]
 PixelNorm = Literal[Norm, "low frequency", "structure"]  # the last two are CX's and PPON's
 Features = Literal["esrgan", "srgan", "enhancenet", "detail", "contextual"]
 TUNING_DIVISOR = 30
-OUR_TERMS = ("perceptual", "adversarial", "pixel", "edge", "texture", "energy")
+OUR_TERMS = ("perceptual", "adversarial", "pixel", "edge", "texture", "energy", "colour")
 CURVE_COLUMNS = ("arm", "seed", "class", "stage", "step", "discriminator", "rgb_psnr", "colour_error", "vgg_distance")
 
 
@@ -63,6 +63,7 @@ class Loss:
     backbone: Literal["vgg19", "vgg16"] = "vgg19"
     own: tuple[Term, ...] = ()
     rank: float | None = None  # RankSRGAN's; it joins `own` once its ranker is trained
+    colour: float = 0.0  # ours: it holds the colours through a short stage 2 whose own terms would not
 
     def __post_init__(self) -> None:
         require_choice("norm", self.pixel_norm, get_args(PixelNorm))

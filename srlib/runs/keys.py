@@ -25,7 +25,7 @@ from srlib.runs.reach import Reach, is_a_librarys_function, is_routine, owner_of
 from srlib.storage import digest, settings_of
 
 # Options that release 0.1.0 lacked. While they are off, they stay out of keys, so that its runs are still found.
-LATER_OPTIONS = ("divide_trunk", "empty_edge", "own", "damage", "lr", "sizes", "rank", "branch")
+LATER_OPTIONS = ("divide_trunk", "empty_edge", "own", "damage", "lr", "sizes", "rank", "branch", "colour")
 LATER_PRESETS = ("eusr", "ppon", "cx", "ranksrgan")  # likewise, for a probe that reads `PRESETS`
 
 
