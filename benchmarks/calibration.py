@@ -16,7 +16,7 @@ import pandas as pd
 from PIL import Image
 
 from benchmarks.common import RESULTS
-from srlib.engine.recipes import FAST, Norm, Recipe
+from srlib.engine.recipes import FAST, Recipe
 from srlib.networks import PRESETS
 from srlib.study import Arm, Study
 from srlib.study.experiments import Experiment
@@ -24,12 +24,7 @@ from srlib.study.probes import Output, decode_picture
 from srlib.study.profiles import CPU, out_folder
 
 TABLE = RESULTS / "calibration.csv"
-PROFILE = replace(
-    CPU,
-    train=replace(CPU.train, sizes=(1, 0.7, 0.5)),
-    select=replace(CPU.select, sizes=(0.5,)),  # which has about the detail of BSD100
-    metrics=("psnr", "lpips"),
-)
+PROFILE = replace(CPU, metrics=("psnr", "lpips"))
 PICTURE_SIDE = 128
 
 
@@ -53,7 +48,8 @@ class Trial:
     critic_width: int = 16
     critic_depth: int = 8
     pixel_range: int = 1  # Eqs. 6 and 7 are of pixels that run from 0 to this
-    feature_norm: Norm | str = "own"
+    features: str = "own"
+    feature_norm: str = "own"
     perceptual: float = 1.0  # times the loss's own weight
     adversarial: float = 1.0  # likewise
     colour: float = 0.0
@@ -82,8 +78,8 @@ class Trial:
         second = recipe.perceptual.with_loss(
             perceptual=self.perceptual * loss.perceptual,
             adversarial=self.adversarial * loss.adversarial,
-            pixel=self.pixel_range**2 * loss.pixel,
-            edge=self.pixel_range**2 * loss.edge,
+            pixel_range=self.pixel_range,
+            features=self.features.replace("own", loss.features),
             feature_norm=self.feature_norm.replace("own", loss.feature_norm),
             colour=self.colour,
         )

@@ -1,7 +1,7 @@
 """AMFSR beside ESRGAN with 17 and 23 blocks, at the papers' width and at equal steps. It needs a GPU.
 
-All arms have the same images, steps and loss, so only the network differs. It saves every image's scores, and then
-the comparisons. `--from-scores` makes those again from the saved scores; `--rehearse` runs it small, on a CPU too.
+These are runs of the `gpu` profile, with the same images, steps and loss, so only the network differs. It saves every
+image's scores, and then the comparisons. `--from-scores` makes those again; `--rehearse` runs it small, on a CPU too.
 """
 
 import argparse
@@ -12,23 +12,14 @@ from pathlib import Path
 import pandas as pd
 
 from benchmarks.common import RESULTS, SCRATCH, write
-from srlib.data.sets import ImageSet
 from srlib.devices import default_device
-from srlib.engine.recipes import FAST
 from srlib.networks import MFSR, Bicubic
 from srlib.study import Arm, Study, estimate, gain
 from srlib.study.controls import Control, depth_control, stage_2_control
 from srlib.study.profiles import GPU, SMOKE, Profile
 from srlib.study.verdicts import side_of
 
-RECIPE = replace(FAST.sized(2700, 700, batch=16, patch=32), skip=False)
-FULL_SIZE = replace(
-    GPU,
-    recipe=RECIPE,
-    train=ImageSet("DIV2K-train", stop=-8, sizes=(1, 0.8, 0.6, 0.45)),
-    tests=(ImageSet("Set5"), ImageSet("Set14"), ImageSet("BSD100")),
-    metrics=("psnr", "ssim", "lpips"),
-)
+FULL_SIZE = replace(GPU, tests=GPU.depth_tests, metrics=("psnr", "ssim", "lpips"))
 REHEARSAL = replace(SMOKE, recipe=replace(SMOKE.recipe, skip=False), metrics=FULL_SIZE.metrics)
 NETWORKS = {
     "AMFSR": MFSR(17, refine="parallel", edge="parallel", divide_trunk=True),

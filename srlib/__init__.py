@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from srlib.engine.metrics import label_of as label_of
     from srlib.engine.recipes import FAST as FAST
     from srlib.engine.recipes import PAPER as PAPER
+    from srlib.engine.recipes import STUDY as STUDY
     from srlib.engine.recipes import Term as Term
     from srlib.engine.upscaling import upscale as upscale
     from srlib.errors import SrlibError as SrlibError

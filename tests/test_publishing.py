@@ -23,7 +23,7 @@ def notebook(number):
 @pytest.fixture
 def jobs_done(tmp_path, monkeypatch):
     """An empty `results/`, and a function that makes it look as if this machine had run some of a notebook's jobs."""
-    numbers = ("03", "06", "07", "10")
+    numbers = ("01", "03", "06", "07", "10")
     planned = {number: plan(notebook(number), "quick", {}, compute=False).planned for number in numbers}
     monkeypatch.setattr("srlib.study.profiles.CHECKOUT", tmp_path)
     monkeypatch.setattr(publishing, "_refresh_outputs", lambda path: None)
@@ -45,7 +45,7 @@ def has_17_blocks(job):
 @pytest.mark.parametrize(
     ("number", "table", "absent", "wanted"),
     [
-        ("07", "tables_6_to_9", "EDSR", has_17_blocks),
+        ("07", "scores_embedded", "EDSR", has_17_blocks),
         ("06", "table_5", "N = 23", has_17_blocks),
         ("03", "table_2", "row 1", lambda job: job.origin.description.get("refine") != "series"),
     ],
@@ -138,3 +138,27 @@ def test_records_of_other_code_do_not_join_the_published_ones(jobs_done, tmp_pat
     jobs_done("06", lambda job: True)
     with pytest.raises(SrlibError, match="the network and the recipe and the training step changed since"):
         publishing.publish([notebook("06")], "quick")
+
+
+def test_a_probe_can_be_shown_once_one_of_its_arms_is_there(jobs_done, tmp_path):
+    path = notebook("01")
+    jobs_done("01", lambda job: job.alone)
+    publishing.publish([path], "quick")
+    assert not plan(path, "quick", {}, compute=False).can_be_shown
+    jobs_done("01", lambda job: job.alone or job.origin.description.get("refine"))
+    publishing.publish([path], "quick")
+    claims = Ledger(tmp_path / "results/quick").claims().set_index("id")
+    assert claims.loc["A1", "verdict"] == "supported" and "runs that are not there yet" in claims.loc["A14", "note"]
+
+
+def test_a_partial_study_leads_the_findings_only_once_it_judges_as_many_claims_as_any(tmp_path, monkeypatch):
+    monkeypatch.setattr("srlib.study.profiles.CHECKOUT", tmp_path)
+
+    def judge(profile, name):
+        Ledger(tmp_path / "results" / profile).enter(name, read_json("verdicts", QUICK / "verdicts" / f"{name}.json"))
+
+    judge("cpu", "01_amfsr_architecture")  # two claims
+    judge("gpu", "04_mfs_optimiser")  # one
+    assert not publishing._can_lead("gpu")
+    judge("gpu", "01_amfsr_architecture")
+    assert publishing._can_lead("gpu")

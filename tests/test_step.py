@@ -1,6 +1,7 @@
 """The losses, the optimisers and the step, against the equations and torch's own."""
 
 import copy
+from dataclasses import replace
 
 import pytest
 import safetensors.torch
@@ -11,9 +12,9 @@ from torchvision.transforms.functional import normalize
 
 from srlib.engine.features import VGGFeatures, grams
 from srlib.engine.loop import Trainee, TrainingStep
-from srlib.engine.losses import adversarial_terms, relativistic_loss
+from srlib.engine.losses import Objective, adversarial_terms, relativistic_loss
 from srlib.engine.optimisers import Optimiser, orthogonalise
-from srlib.engine.recipes import FAST, PAPER, Loss, Stage
+from srlib.engine.recipes import FAST, PAPER, PEER_LOSSES, STUDY, Loss, Stage
 from srlib.networks import MFSR
 from srlib.networks.base import build
 
@@ -36,11 +37,34 @@ def test_vgg19_features_from_a_generated_file_are_torchvisions_conv5_4(empty_dat
     images = torch.rand(1, 3, 32, 32)
     expected = theirs[:35](normalize(images, [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]))
     normalised = normalize(images, [0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
-    ends = {"relu1_1": 2, "relu2_1": 7, "pool2": 10, "relu3_1": 12, "relu5": 36, "pool5": 37}
+    ends = {"relu1_1": 2, "relu2_1": 7, "relu2": 9, "pool2": 10, "relu3_1": 12, "relu5": 36, "pool5": 37}
     for name, maps in VGGFeatures("vgg19")(images, ends).items():
         torch.testing.assert_close(maps, theirs[: ends[name]](normalised), atol=1e-3, rtol=1e-3)
     assert expected.min() < 0  # before the ReLU
     torch.testing.assert_close(VGGFeatures("vgg19")(images, ["conv5"])["conv5"], expected, atol=1e-3, rtol=1e-3)
+
+
+def test_the_colour_term_sees_a_cast_and_no_detail():
+    hr, objective = torch.rand(2, 3, 32, 48), Objective(Stage(1, Loss(colour=1.0), 1e-3), 0, CPU)
+    stripes = 0.3 * (-1) ** torch.arange(48)
+    assert objective(hr + stripes, hr)["colour"] == pytest.approx(0, abs=1e-9)
+    assert objective(hr + stripes + 0.1, hr)["colour"] == pytest.approx(0.01, rel=1e-4)
+
+
+@pytest.mark.parametrize(("norm", "distance"), [("mse", nn.MSELoss()), ("l1", nn.L1Loss())])
+def test_a_pixel_range_weighs_eqs_6_and_7_as_pixels_in_that_range_would(norm, distance):
+    sr, hr, edge_image = torch.rand(3, 2, 3, 8, 8)
+    objective = Objective(Stage(1, Loss(pixel=0.02, edge=0.5, pixel_norm=norm, pixel_range=255), 1e-3), 0, CPU)
+    weighted = objective.weighted(objective(sr, hr, edge_image))
+    torch.testing.assert_close(weighted["pixel"], 0.02 * distance(255 * sr, 255 * hr))
+    torch.testing.assert_close(weighted["edge"], 0.5 * distance(255 * edge_image, 255 * hr))
+
+
+def test_only_the_study_recipe_changes_a_peers_loss():
+    assert FAST.for_peer("SRGAN").perceptual.loss.features == "srgan"
+    assert not any(FAST.for_peer(name).perceptual.loss.colour for name in PEER_LOSSES)
+    steadied = STUDY.for_peer("ESRGAN").perceptual.loss
+    assert steadied.colour > 0 and replace(steadied, colour=0.0) == FAST.for_peer("ESRGAN").perceptual.loss
 
 
 def test_the_paper_recipe_halves_its_rates_where_the_paper_says():

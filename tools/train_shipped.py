@@ -15,7 +15,7 @@ from PIL import Image
 import srlib
 from srlib.data.images import Picture, read_rgb, write_png
 from srlib.data.sets import ImageSet
-from srlib.engine.recipes import FAST, Loss
+from srlib.engine.recipes import DETAIL, FAST, Loss
 from srlib.networks import MFSR
 from srlib.weights.files import SHIPPED
 
@@ -23,9 +23,6 @@ NETWORK = MFSR(blocks=5, width=32, refine="parallel", edge="parallel", skip=True
 TRAINING, SELECTION = ImageSet("DIV2K-train", stop=-8), ImageSet("DIV2K-train", start=-8)
 SIZES = (1.0, 0.85, 0.7, 0.55, 0.4)  # DIV2K is smoother, pixel for pixel, than most small pictures
 PSNR_STAGE = replace(FAST.pixel, steps=13_000, loss=Loss(pixel_norm="l1"), patch=32, ema=0.998)
-DETAIL = Loss(
-    1.0, 0.05, 0.5, texture=10.0, energy=0.005, relativistic=False, features="detail", pixel_norm="l1", backbone="vgg16"
-)
 PERCEPTUAL_STAGE = replace(FAST.pixel, steps=9000, loss=DETAIL, rate=6e-4, muon_rate=0.01, batch=4, ema=0.998)
 
 

@@ -21,6 +21,7 @@ from srlib.study.listings import Listing, complete_profiles
 from srlib.study.notebook import Study
 from srlib.study.plots import compact_png
 from srlib.study.profiles import PROFILES, out_folder, results_folder
+from srlib.study.verdicts import NOT_TESTABLE
 
 FINDINGS_START, FINDINGS_END = "<!-- findings: written by ./reproduce.sh publish -->", "<!-- end of findings -->"
 
@@ -41,11 +42,19 @@ def publish(notebooks: list[Path], profile: str) -> None:
             record.unlink()
     if not in_use:
         raise SrlibError(f"no job is done: run ./reproduce.sh --profile {profile} first")
-    if all(Listing(profile, claim.notebook).is_complete for claim in CLAIMS.values()):
+    if _can_lead(profile):
         Listing(profile, OVERVIEW).write([], [])  # it has no jobs of its own
     if complete_profiles(OVERVIEW):
         _publish_overview(complete_profiles(OVERVIEW)[-1])
     print(f"{len(in_use)} records are in {results}")
+
+
+def _can_lead(profile: str) -> bool:
+    """Whether the findings may be this profile's: once it is complete, or judges as many claims as any other."""
+    if all(Listing(profile, claim.notebook).is_complete for claim in CLAIMS.values()):
+        return True
+    judged = {name: (Ledger(results_folder(name)).claims()["verdict"] != NOT_TESTABLE).sum() for name in PROFILES}
+    return bool(judged[profile] == max(judged.values()) > 0)
 
 
 def _add_records(planned: list[Job], store: LocalStore, results: Path) -> None:

@@ -14,7 +14,12 @@ from srlib.weights.pretrained import pretrained_convs
 NORMS = {"mse": F.mse_loss, "l1": F.l1_loss}
 VGG_CONVS_PER_SCALE = {"vgg16": (2, 2, 3, 3, 3), "vgg19": (2, 2, 4, 4, 4)}
 # The layers that each kind of perceptual loss compares, with their weights. "conv5" is the last conv of scale 5.
-FEATURE_LAYERS = {"esrgan": {"conv5": 1.0}, "srgan": {"relu5": 1.0}, "enhancenet": {"pool2": 0.2, "pool5": 0.02}}
+FEATURE_LAYERS = {
+    "esrgan": {"conv5": 1.0},
+    "srgan": {"relu5": 1.0},
+    "srgan22": {"relu2": 1.0},  # the other form in SRGAN's paper
+    "enhancenet": {"pool2": 0.2, "pool5": 0.02},
+}
 TEXTURE_PATCH = 16
 # EnhanceNet's weights are for Gram matrices summed over a patch, and ours are averaged.
 TEXTURE_LAYERS = {"relu1_1": 3e-7 * 256**2, "relu2_1": 1e-6 * 256**2, "relu3_1": 1e-6 * 256**2}

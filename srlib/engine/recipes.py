@@ -1,4 +1,4 @@
-"""How a network is trained, as data: the `paper` recipe and the `fast` one."""
+"""How a network is trained, as data: the `paper` recipe, the `fast` one, and that of our `study`."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -14,7 +14,7 @@ if TYPE_CHECKING:  # reproduce.sh reads the profiles before anything is installe
 
 Norm = Literal["mse", "l1"]
 PixelNorm = Literal[Norm, "low frequency", "structure"]  # the last two are CX's and PPON's
-Features = Literal["esrgan", "srgan", "enhancenet", "detail", "contextual"]
+Features = Literal["esrgan", "srgan", "srgan22", "enhancenet", "detail", "contextual"]
 TUNING_DIVISOR = 30
 OUR_TERMS = ("perceptual", "adversarial", "pixel", "edge", "texture", "energy", "colour")
 CURVE_COLUMNS = ("arm", "seed", "class", "stage", "step", "discriminator", "rgb_psnr", "colour_error", "vgg_distance")
@@ -64,11 +64,13 @@ class Loss:
     own: tuple[Term, ...] = ()
     rank: float | None = None  # RankSRGAN's; it joins `own` once its ranker is trained
     colour: float = 0.0  # ours: it holds the colours through a short stage 2 whose own terms would not
+    pixel_range: int = 1  # Eqs. 6 and 7 are of pixels that run from 0 to this
 
     def __post_init__(self) -> None:
         require_choice("norm", self.pixel_norm, get_args(PixelNorm))
         require_choice("norm", self.feature_norm, get_args(Norm))
         require_choice("backbone", self.backbone, ("vgg19", "vgg16"))
+        require_count("pixel_range", self.pixel_range)
         require_choice("kind of features", self.features, get_args(Features))
         if self.features == "detail" and self.backbone != "vgg16":
             raise SrlibError("the detail loss has LPIPS's channel weights, which are VGG16's: give backbone='vgg16'")
@@ -87,7 +89,11 @@ class Loss:
 
     @property
     def weights(self) -> dict[str, float]:
-        return {name: getattr(self, name) for name in OUR_TERMS} | {term.name: term.weight for term in self.own}
+        """Of the terms as they are computed, on pixels in 0–1."""
+        weights = {name: getattr(self, name) for name in OUR_TERMS}
+        for name in ("pixel", "edge"):
+            weights[name] *= self.pixel_range ** (1 if self.pixel_norm == "l1" else 2)
+        return weights | {term.name: term.weight for term in self.own}
 
 
 @dataclass(frozen=True)
@@ -148,6 +154,7 @@ class Recipe:
     pixel: Stage
     perceptual: Stage
     skip: bool
+    steadies_peers: bool = False  # see `STEADYING`
 
     def sized(self, steps: int, perceptual_steps: int, **both_stages: Any) -> "Recipe":
         return replace(
@@ -155,6 +162,10 @@ class Recipe:
             pixel=replace(self.pixel, steps=steps, **both_stages),
             perceptual=replace(self.perceptual, steps=perceptual_steps, **both_stages),
         )
+
+    def scaled(self, factor: float) -> "Recipe":
+        """With this multiple of each stage's steps."""
+        return self.sized(*(max(round(factor * stage.steps), 1) for stage in (self.pixel, self.perceptual)))
 
     def with_loss(self, **changes: Any) -> "Recipe":
         """The same change to both stages, such as `edge=0`."""
@@ -195,6 +206,10 @@ class Recipe:
         """With patches that fit in a fragment of this side."""
         return self.sized(self.pixel.steps, self.perceptual.steps, patch=side) if self.pixel.patch > side else self
 
+    def with_detail_loss(self) -> "Recipe":
+        """With the loss of our shipped `amfsr-lite` in stage 2."""
+        return replace(self, perceptual=replace(self.perceptual, loss=self._steadied(DETAIL, "amfsr-lite")))
+
     def for_peer(self, name: str) -> "Recipe":
         """This recipe with that peer's own kind of loss. One with no stage 2 gets those steps in stage 1."""
         require_choice("peer", name, PEER_LOSSES)
@@ -203,11 +218,14 @@ class Recipe:
         if perceptual is None:
             return replace(self, pixel=replace(self.pixel, loss=pixel, steps=self.pixel.steps + self.perceptual.steps))
         perceptual = replace(perceptual, backbone=self.perceptual.loss.backbone, own=self.perceptual.loss.own)
-        first, second = replace(self.pixel, loss=pixel), replace(self.perceptual, loss=perceptual)
+        first, second = replace(self.pixel, loss=pixel), replace(self.perceptual, loss=self._steadied(perceptual, name))
         if name == "PPON":  # whose every branch starts from nothing, and so at stage 1's rates
             second = replace(second, branch="perception", rate=first.rate, muon_rate=first.muon_rate)
             first = replace(first, branch="content", steps=max(first.steps - second.for_structure().steps, 1))
         return replace(self, pixel=first, perceptual=second)
+
+    def _steadied(self, loss: Loss, name: str) -> Loss:
+        return replace(loss, **STEADYING.get(name, {})) if self.steadies_peers else loss
 
 
 # Each peer's loss in stage 1 and in stage 2.
@@ -222,8 +240,16 @@ PEER_LOSSES: dict[str, tuple[Loss, Loss | None]] = {
     "RankSRGAN": (Loss(), Loss(1.0, 5e-3, pixel=0.0, relativistic=False, feature_norm="l1", rank=0.03)),
     "PPON": (Loss(pixel_norm="l1"), Loss(1.0, 5e-3, pixel=0.0, feature_norm="l1")),
 }
+# What a short stage 2 needs without the bicubic skip. Colours would drift, and SRGAN's last ReLU would draw a grid.
+STEADYING: dict[str, dict[str, Any]] = {
+    "SRGAN": {"colour": 10.0, "features": "srgan22"},
+    **{name: {"colour": 300.0} for name in ("EnhanceNet", "ESRGAN", "RankSRGAN", "PPON", "amfsr-lite")},
+}
 # The presets that are nothing without their own way of training, and so bring it along.
 PEERS_BY_PRESET = {"cx": "CX", "ranksrgan": "RankSRGAN", "ppon": "PPON"}
+DETAIL = Loss(
+    1.0, 0.05, 0.5, texture=10.0, energy=0.005, relativistic=False, features="detail", pixel_norm="l1", backbone="vgg16"
+)
 _EQS_6_AND_7 = Loss(pixel=1.0, edge=1.0)
 _EQ_4 = Loss(perceptual=1.0, adversarial=5.6e-3, pixel=2e-2, edge=1e-4)  # AMFSR's Table 4
 
@@ -247,6 +273,22 @@ FAST = Recipe(
         patch=24,
     ),
     skip=True,
+)
+# The papers' own networks, for some thousand steps. `benchmarks/calibration.py` chose its rates and Eq. 4's scales.
+STUDY = Recipe(
+    "study",
+    pixel=replace(FAST.pixel, steps=1600, rate=5e-3, batch=4),
+    perceptual=replace(
+        FAST.perceptual,
+        steps=300,
+        loss=replace(FAST.perceptual.loss, features="srgan22", perceptual=0.015, pixel_range=20),
+        rate=3e-4,
+        muon_rate=3e-3,
+        batch=4,
+        discriminator_width=16,
+    ),
+    skip=False,
+    steadies_peers=True,
 )
 RECIPES = {"paper": PAPER, "fast": FAST}
 

@@ -111,11 +111,16 @@ class Study(Plan):
 
     @property
     def can_be_shown(self) -> bool:
-        """A table of scores can do without some of its runs. A later round, a timing or a probe's analysis cannot."""
+        """A table can do without some of its runs. A later round or a timing cannot, nor a probe without any."""
         missing = [job for job in self.store.missing(self.planned) if not isinstance(job, Training)]
         if missing and any(followed.rounds for followed in self.followed):
             return False
-        return all(isinstance(job, Measurement) and isinstance(job.probe, Scores | Output) for job in missing)
+        measured = [job for job in self.planned if isinstance(job, Measurement) and job not in missing]
+        begun = [job.probe_description for job in measured]
+        return all(
+            isinstance(job, Measurement) and (isinstance(job.probe, Scores | Output) or job.probe_description in begun)
+            for job in missing
+        )
 
     @property
     def changes(self) -> str:

@@ -60,7 +60,7 @@ CONTROLS_IN_WORDS = {
     "C2": ("AMFSR's second stage of training, which aims at looks, lowers its LPIPS", "below −0.05"),
     "C3": ("A trained SRGAN has a higher PSNR than plain interpolation, in dB", "above 0"),
     "C4": ("Squares with more variance are enlarged with larger errors, in rank correlation", "above 0"),
-    "C5": ("A deep SRGAN beats a shallow one on the kind of squares that both trained on, in dB", "above 0"),
+    "C5": ("A deep SRGAN beats a shallow one on the kind of squares that both trained on", "above 0"),
     "C6": ("A deep SRGAN has a lower LPIPS than a shallow one after as many steps", "below 0"),
     "C7": ("SRGAN's second stage of training lowers its LPIPS", "below −0.05"),
     "C8": ("Training the search's candidates again ranks them alike, in rank correlation", "above 0"),

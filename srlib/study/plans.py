@@ -15,7 +15,7 @@ from srlib.data.sets import DatasetLike, ImageSet, require_disjoint
 from srlib.engine.loop import has_edge_branch
 from srlib.engine.metrics import METRICS, Metric
 from srlib.engine.recipes import Recipe, Stage
-from srlib.errors import SrlibError, require_choice
+from srlib.errors import SrlibError
 from srlib.methods.mmsr import model_x_y
 from srlib.networks import MFSR, PRESETS, SRGAN, Bicubic
 from srlib.networks.base import Description, build
@@ -33,7 +33,7 @@ from srlib.study.timing import time_networks
 Arms = Mapping[str, Arm | RoutedArm]
 Sets = DatasetLike | Sequence[DatasetLike]
 PAPER_WIDTH = 64
-TIMED = ("amfsr", "esrgan", "esrgan-17", "srgan", "vdsr", "edsr", "enhancenet")
+TIMED = ("amfsr", "esrgan", "esrgan-17", "srgan", "vdsr", "edsr", "enhancenet", "eusr", "ppon")
 
 
 @dataclass
@@ -67,7 +67,10 @@ class Plan:
     def sized[Network: Description](self, network: Network) -> Network:
         """A paper's network at the profile's size."""
         width, blocks = network.width * self.profile.width // PAPER_WIDTH, self.profile.blocks(network.blocks)
-        return replace(network, blocks=blocks, width=width, skip=self.profile.recipe.skip)
+        network = replace(network, blocks=blocks, width=width, skip=self.profile.recipe.skip)
+        if isinstance(network, MFSR) and self.profile.divides_trunk:
+            return replace(network, divide_trunk=True)
+        return network
 
     def mfsr(self, blocks: int, refine: Wiring = None, edge: Wiring = None) -> MFSR:
         return self.sized(MFSR(blocks, refine=refine, edge=edge))
@@ -75,8 +78,7 @@ class Plan:
     def srgan(self, name: str, stage: int = 2, only: TextureClass | None = None, share: float = 1.0) -> Arm:
         """MMSR's model "X-Y" at the profile's size, trained for `share` of the profile's steps."""
         network, recipe = model_x_y(name, self.profile.recipe)
-        steps = (max(round(share * one.steps), 1) for one in (recipe.pixel, recipe.perceptual))
-        return Arm(self.sized(network), stage, recipe.sized(*steps), only=only)
+        return Arm(self.sized(network), stage, recipe.scaled(share), only=only)
 
     def mmsr(self, names: Sequence[str], router: Router, stage: int = 2, shares: ArrayLike = 1.0) -> RoutedArm:
         """An MMSR of models "X-Y", each trained on its own class for its share of the profile's steps."""
@@ -159,14 +161,9 @@ class Plan:
         self.planned += jobs.values()
         return Calculations(jobs, self.store)
 
-    def timings(self, *others: str) -> Calculations:
-        """Plan the timing of the papers' networks, and of these `others` of `PRESETS`, at full size.
-
-        The image is as large as Set14's mean one.
-        """
-        for name in others:
-            require_choice("preset", name, PRESETS)
-        networks = {name: PRESETS[name] for name in (*TIMED, *others)}
+    def timings(self) -> Calculations:
+        """Plan the timing of the papers' networks at full size, on an image as large as Set14's mean one."""
+        networks = {name: PRESETS[name] for name in TIMED}
         return self.calculate(time_networks, {"": (networks, *self.profile.timing)}, alone=True)
 
     def follow(self, rounds: Generator[int, None, Any]) -> Followed:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from srlib.data.sets import DatasetLike, ImageSet
-from srlib.engine.recipes import FAST, PAPER, Recipe
+from srlib.engine.recipes import FAST, PAPER, STUDY, Recipe
 from srlib.errors import SrlibError
 from srlib.storage import CHECKOUT
 
@@ -50,6 +50,8 @@ class Profile:
     depth_divisor: int = 1
     comparison_stage: int = 1  # the stage after which wirings, depths and MMSR's classes are compared
     judges_quality: bool = True
+    divides_trunk: bool = False  # see `MFSR.divide_trunk`
+    step_factors: tuple[float, ...] = (0.25, 1)  # multiples of the steps, for trends in the length of training
 
     def blocks(self, papers_depth: int) -> int:
         return ceil(papers_depth / self.depth_divisor)
@@ -99,7 +101,7 @@ class Profile:
 _CROPS = ImageSet("embedded", crop=200)  # the least for NIQE
 _TINY_CROPS = ImageSet("embedded", crop=48)
 _SET5, _SET14, _BSD100 = ImageSet("Set5"), ImageSet("Set14"), ImageSet("BSD100")
-_SOME_BSD100 = replace(_BSD100, limit=25)
+_SOME_DIV2K = ImageSet("DIV2K", limit=6)
 
 QUICK = Profile(
     "quick",
@@ -142,38 +144,36 @@ CPU = Profile(
     "cpu",
     width=16,
     seeds=3,
-    recipe=FAST.sized(500, 150, batch=4, patch=24, discriminator_width=16),
+    recipe=STUDY,
     metrics=("psnr", "ssim", "lpips", "niqe"),
-    train=ImageSet("DIV2K-train", stop=-8, limit=100),
-    select=ImageSet("DIV2K-train", start=-8, crop=256),
-    tests=(_SET5, _SET14, _SOME_BSD100, ImageSet("DIV2K", limit=3)),
-    depth_tests=(_SET5, _SET14, _SOME_BSD100),
-    ablation_test=_SOME_BSD100,
-    texture_tests=(_SET14, _SOME_BSD100),
-    base_test=ImageSet("Urban100", limit=5),
-    routing_test=ImageSet("DIV2K", limit=6),
-)
-GPU = replace(
-    CPU,
-    name="gpu",
-    width=64,
-    recipe=FAST.sized(1000, 300, batch=16, patch=32),
-    tests=(_SET5, _SET14, _BSD100, ImageSet("DIV2K", limit=6)),
+    train=ImageSet("DIV2K-train", stop=-8, limit=100, sizes=(1, 0.7, 0.5)),  # shrinking gives more detail a patch
+    select=ImageSet("DIV2K-train", start=-8, crop=256, sizes=(0.5,)),
+    tests=(_SET5, _SET14, _BSD100, _SOME_DIV2K),
     depth_tests=(_SET5, _SET14, _BSD100),
     ablation_test=_BSD100,
-    texture_tests=(_SET14, _BSD100),
+    texture_tests=(_SET14, _BSD100, _SOME_DIV2K),
+    base_test=ImageSet("Urban100", limit=5),
+    routing_test=_SOME_DIV2K,
+    search=SearchSize(tuning_steps=30),
+    comparison_stage=2,
+    divides_trunk=True,
+    step_factors=(0.25, 1, 4),
 )
+_LONGER = STUDY.sized(3200, 600, batch=8, patch=32, discriminator_width=64)
+GPU = replace(CPU, name="gpu", width=64, recipe=replace(_LONGER, pixel=replace(_LONGER.pixel, rate=2e-3)))
 FULL = replace(
     GPU,
     name="paper",
     recipe=PAPER,
     metrics=("psnr", "ssim", "lpips", "pi"),
     train=ImageSet("DIV2K-train", stop=-8),
+    select=ImageSet("DIV2K-train", start=-8, crop=256),
     tests=(_SET5, _SET14, _BSD100, ImageSet("DIV2K"), ImageSet("PIRM")),
     base_test=ImageSet("Urban100"),
     routing_test=ImageSet("DIV2K"),
     search=SearchSize(literal=True, tuning_steps=20_000),
-    comparison_stage=2,
+    divides_trunk=False,
+    step_factors=(0.25, 1),
 )
 PROFILES = {profile.name: profile for profile in (SMOKE, QUICK, CPU, GPU, FULL)}
 
