@@ -25,12 +25,19 @@ from srlib.runs.reach import Reach, is_a_librarys_function, is_routine, owner_of
 from srlib.storage import digest, settings_of
 
 # Options that release 0.1.0 lacked. While they are off, they stay out of keys, so that its runs are still found.
-LATER_OPTIONS = ("divide_trunk", "empty_edge", "own", "damage", "lr", "sizes", "rank", "branch", "colour")
+LATER_OPTIONS = {
+    **dict.fromkeys(("divide_trunk", "empty_edge", "quiet_start", "steadies_peers"), False),
+    **dict.fromkeys(("damage", "lr", "rank", "branch"), None),
+    "own": (),
+    "sizes": (),
+    "colour": 0.0,
+    "pixel_range": 1,
+}
 LATER_PRESETS = ("eusr", "ppon", "cx", "ranksrgan")  # likewise, for a probe that reads `PRESETS`
 
 
 def without_later_options(options: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if not (name in LATER_OPTIONS and _is_off(value))}
+    return {name: value for name, value in options.items() if not _is_off(name, value)}
 
 
 def describe_network(network: Description | nn.Module, with_weights: bool = True) -> dict[str, Any]:
@@ -88,8 +95,9 @@ def _operations(function: Callable[..., Tensor], *inputs: Tensor) -> bytes:
     return graph.code.encode() + b"".join(constant.float().numpy(force=True).tobytes() for constant in constants)
 
 
-def _is_off(value: object) -> bool:
-    return value is None or value is False or (isinstance(value, tuple) and not value)
+def _is_off(name: str, value: object) -> bool:
+    """A dataclass of the user's may have a field of the same name, of any type."""
+    return name in LATER_OPTIONS and type(value) is type(LATER_OPTIONS[name]) and value == LATER_OPTIONS[name]
 
 
 def describe_function(function: Any, *arguments: Any) -> dict[str, Any]:
