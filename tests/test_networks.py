@@ -120,10 +120,3 @@ def test_a_divided_trunk_is_the_papers_network_with_the_factor_in_conv2():
     with torch.no_grad():
         plain.conv2.weight /= 1.2**3
     assert torch.allclose(divided(lr), plain(lr), atol=1e-6)
-
-
-def test_with_a_quiet_start_srgans_blocks_add_nothing_and_its_shuffles_copy_each_pixel():
-    network, features = build(SRGAN(3, 8, quiet_start=True), 0), torch.rand(2, 8, 5, 6)
-    assert torch.equal(network.trunk(features), features)
-    doubled = network.upsample[0](features)
-    torch.testing.assert_close(doubled, doubled[..., ::2, ::2].repeat_interleave(2, 2).repeat_interleave(2, 3))

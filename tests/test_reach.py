@@ -1,6 +1,8 @@
 """A digest of code follows all that it can reach, and nothing that is incidental."""
 
 import random
+import shutil
+import subprocess
 import sys
 import textwrap
 
@@ -12,6 +14,7 @@ from srlib.engine.loop import TrainingStep
 from srlib.engine.recipes import FAST
 from srlib.networks import MFSR
 from srlib.runs.reach import Reach
+from srlib.storage import CHECKOUT
 
 AMFSR = MFSR(1, 4, "parallel", "parallel", skip=True)
 
@@ -78,3 +81,13 @@ def test_an_import_inside_a_function_is_followed(in_package, body, tmp_path, mon
         return found
 
     assert digest_with(1) == digest_with(1) != digest_with(2)
+
+
+def test_a_moved_clone_has_the_same_digests(tmp_path):
+    shutil.copytree(CHECKOUT / "srlib", tmp_path / "srlib", ignore=shutil.ignore_patterns("*.safetensors"))
+    asking = "import srlib; from srlib.runs.reach import Reach; print(srlib.__file__, Reach(srlib.upscale).digest)"
+    here, moved = (
+        subprocess.check_output([sys.executable, "-c", asking], cwd=clone, text=True).rsplit(maxsplit=1)
+        for clone in (CHECKOUT, tmp_path)
+    )
+    assert here[0] != moved[0] and here[1] == moved[1]

@@ -1,8 +1,7 @@
 """SRGAN (MMSR Fig. 1): its generator, and the discriminator that both papers use."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-import torch
 from torch import Tensor, nn
 
 from srlib.errors import require_choice
@@ -12,14 +11,9 @@ from srlib.networks.layers import bicubic_skip, conv, start_at_zero
 
 @dataclass(frozen=True)
 class SRGAN(Description):
-    """The X of MMSR's model X-Y is `blocks`. Y is the depth of the discriminator, which the recipe sets.
-
-    `quiet_start` is ours, and changes only the first weights: each block adds nothing, so a deep network starts level
-    with a shallow one, and the pixel shuffles draw no grid.
-    """
+    """The X of MMSR's model X-Y is `blocks`. Y is the depth of the discriminator, which the recipe sets."""
 
     blocks: int = 16
-    quiet_start: bool = field(default=False, kw_only=True)
 
     def __call__(self) -> "SRGANNetwork":
         return SRGANNetwork(self)
@@ -54,11 +48,6 @@ class SRGANNetwork(Generator, built_in=True):
             # Batch norm would scale each random branch up to unit variance, and bury the picture in it.
             for layer in (*(block.body[-1] for block in blocks), self.close[-1], self.tail):
                 start_at_zero(layer)
-        if config.quiet_start:
-            for block in blocks:
-                start_at_zero(block.body[-1])
-            for doubling in self.upsample.children():
-                start_as_nearest(next(doubling.children()))
 
     def encode(self, image: Tensor) -> dict[str, Tensor]:
         shallow = self.head(image)
@@ -67,13 +56,6 @@ class SRGANNetwork(Generator, built_in=True):
     def reconstruct(self, maps: dict[str, Tensor]) -> Tensor:
         output = self.tail(self.upsample(maps["features"]))
         return output + bicubic_skip(maps["image"]) if self.config.skip else output
-
-
-@torch.no_grad()
-def start_as_nearest(before_shuffle: nn.Module) -> None:
-    """The four channels that become a 2×2 block start alike (Aitken et al., 2017)."""
-    for parameter in before_shuffle.parameters():
-        parameter.copy_(parameter[::4].repeat_interleave(4, dim=0))
 
 
 class Discriminator(nn.Module):

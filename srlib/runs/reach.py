@@ -124,6 +124,8 @@ class Reach:
                     value = import_module(first, names.get("__package__"))
                     if rest and not hasattr(value, rest[0]):  # a package's file that nothing has imported yet
                         import_module(f"{value.__name__}.{rest[0]}")
+        elif first == "__file__" and first in names:
+            value = Path(names[first])  # as text, it would hold the clone's place
         else:
             value = names.get(first, first)  # or it is a built-in
         while rest and isinstance(value, ModuleType) and owner_of(value) in self._followed:
