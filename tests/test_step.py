@@ -62,9 +62,16 @@ def test_a_pixel_range_weighs_eqs_6_and_7_as_pixels_in_that_range_would(norm, di
 
 def test_only_the_study_recipe_changes_a_peers_loss():
     assert FAST.for_peer("SRGAN").perceptual.loss.features == "srgan"
-    assert not any(FAST.for_peer(name).perceptual.loss.colour for name in PEER_LOSSES)
+    assert not any(FAST.for_peer(name).perceptual.loss.colour for name in PEER_LOSSES if name != "PPON")
     steadied = STUDY.for_peer("ESRGAN").perceptual.loss
     assert steadied.colour > 0 and replace(steadied, colour=0.0) == FAST.for_peer("ESRGAN").perceptual.loss
+
+
+def test_eusr_and_ppon_get_a_gentler_muon_in_a_very_short_run_alone():
+    short, long = FAST.sized(60, 20), FAST.sized(4000, 2000)
+    for stage in (short.for_peer("EUSR").pixel, short.for_peer("PPON").pixel, short.for_peer("PPON").perceptual):
+        assert stage.peak_muon_rate == pytest.approx(0.02, rel=1e-3)
+    assert long.for_peer("EUSR").pixel.muon_rate == short.for_peer("EDSR").pixel.muon_rate == FAST.pixel.muon_rate
 
 
 def test_the_paper_recipe_halves_its_rates_where_the_paper_says():

@@ -16,6 +16,7 @@ Norm = Literal["mse", "l1"]
 PixelNorm = Literal[Norm, "low frequency", "structure"]  # the last two are CX's and PPON's
 Features = Literal["esrgan", "srgan", "srgan22", "enhancenet", "detail", "contextual"]
 TUNING_DIVISOR = 30
+GENTLE_MUON = 0.02  # the most that EUSR and PPON bear; a very short run would have five times that
 OUR_TERMS = ("perceptual", "adversarial", "pixel", "edge", "texture", "energy", "colour")
 CURVE_COLUMNS = ("arm", "seed", "class", "stage", "step", "discriminator", "rgb_psnr", "colour_error", "vgg_distance")
 
@@ -128,6 +129,11 @@ class Stage:
         """`muon_rate` is for 1,000 steps. Muon's steps have a fixed size, so a run's reach goes as rate × √steps."""
         return self.muon_rate and self.muon_rate * (1000 / max(self.steps, 40)) ** 0.5
 
+    def with_muon_up_to(self, peak: float) -> "Stage":
+        if not (self.muon_rate and self.peak_muon_rate and self.peak_muon_rate > peak):
+            return self
+        return replace(self, muon_rate=round(self.muon_rate * peak / self.peak_muon_rate, 6))
+
     def rate_factor(self, step: int) -> float:
         """The share of the peak rates at `step`, counted from 0."""
         if self.halve_at is not None:
@@ -216,12 +222,14 @@ class Recipe:
         pixel, perceptual = PEER_LOSSES[name]
         pixel = replace(pixel, own=self.pixel.loss.own)
         if perceptual is None:
-            return replace(self, pixel=replace(self.pixel, loss=pixel, steps=self.pixel.steps + self.perceptual.steps))
+            only = replace(self.pixel, loss=pixel, steps=self.pixel.steps + self.perceptual.steps)
+            return replace(self, pixel=only.with_muon_up_to(GENTLE_MUON) if name == "EUSR" else only)
         perceptual = replace(perceptual, backbone=self.perceptual.loss.backbone, own=self.perceptual.loss.own)
         first, second = replace(self.pixel, loss=pixel), replace(self.perceptual, loss=self._steadied(perceptual, name))
         if name == "PPON":  # whose every branch starts from nothing, and so at stage 1's rates
             second = replace(second, branch="perception", rate=first.rate, muon_rate=first.muon_rate)
             first = replace(first, branch="content", steps=max(first.steps - second.for_structure().steps, 1))
+            first, second = first.with_muon_up_to(GENTLE_MUON), second.with_muon_up_to(GENTLE_MUON)
         return replace(self, pixel=first, perceptual=second)
 
     def _steadied(self, loss: Loss, name: str) -> Loss:
@@ -238,12 +246,12 @@ PEER_LOSSES: dict[str, tuple[Loss, Loss | None]] = {
     "EUSR": (Loss(pixel_norm="l1"), None),
     "CX": (Loss(), Loss(0.1, 1e-3, 10.0, relativistic=False, features="contextual", pixel_norm="low frequency")),
     "RankSRGAN": (Loss(), Loss(1.0, 5e-3, pixel=0.0, relativistic=False, feature_norm="l1", rank=0.03)),
-    "PPON": (Loss(pixel_norm="l1"), Loss(1.0, 5e-3, pixel=0.0, feature_norm="l1")),
+    "PPON": (Loss(pixel_norm="l1"), Loss(1.0, 5e-3, pixel=0.0, feature_norm="l1", colour=300.0)),
 }
 # What a short stage 2 needs without the bicubic skip. Colours would drift, and SRGAN's last ReLU would draw a grid.
 STEADYING: dict[str, dict[str, Any]] = {
     "SRGAN": {"colour": 10.0, "features": "srgan22"},
-    **{name: {"colour": 300.0} for name in ("EnhanceNet", "ESRGAN", "RankSRGAN", "PPON", "amfsr-lite")},
+    **{name: {"colour": 300.0} for name in ("EnhanceNet", "ESRGAN", "RankSRGAN", "amfsr-lite")},
 }
 # The presets that are nothing without their own way of training, and so bring it along.
 PEERS_BY_PRESET = {"cx": "CX", "ranksrgan": "RankSRGAN", "ppon": "PPON"}
