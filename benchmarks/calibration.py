@@ -35,6 +35,7 @@ class Trial:
     network: str = "AMFSR"
     blocks: int = 0  # 0 is its paper's number
     width: int = 16
+    smooth_start: int = 0  # 1 turns on SRGAN's
     steps: int = 2400
     batch: int = 4
     patch: int = 24
@@ -63,6 +64,8 @@ class Trial:
         network = replace(network, blocks=self.blocks or network.blocks, width=network.width * self.width // 64)
         if hasattr(network, "divide_trunk"):
             network = replace(network, divide_trunk=True)
+        if self.smooth_start:
+            network = replace(network, smooth_start=True)
         return Arm(network, 2 if self.steps2 else 1, self.recipe())
 
     def recipe(self) -> Recipe:

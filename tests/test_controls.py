@@ -51,7 +51,7 @@ def verdict(controls, part=None, profile="cpu"):
 
 def shown(number, **parameters):
     """A notebook's study after its last cell, from the published records."""
-    return _run_here(NOTEBOOKS[number], {"profile": "cpu", "compute": False} | parameters)
+    return _run_here(NOTEBOOKS[number], {"profile": "quick", "compute": False} | parameters)
 
 
 @pytest.mark.parametrize(("change", "passes"), [(-0.1, True), (-0.051, False), (-0.03, False), (0.1, False)])
@@ -92,7 +92,10 @@ def test_a_disturbed_timing_gives_no_verdict(number, timed, untimed, monkeypatch
 
 @pytest.mark.parametrize(
     ("number", "parameters", "words"),
-    [("08", {"edges": [1, 3]}, "edges = [1, 3]"), ("06", {"depths": [5], "seeds": 2}, "seeds = 2, depths = [5]")],
+    [
+        ("08", {"profile": "cpu", "edges": [1, 3], "seeds": 2}, "seeds = 2, edges = [1, 3]"),
+        ("06", {"depths": [5]}, "depths = [5]"),
+    ],
 )
 def test_a_verdict_under_changed_parameters_says_so(number, parameters, words):
     entry = shown(number, **parameters).entry
@@ -109,7 +112,7 @@ def test_other_metrics_images_or_training_count_as_changed(photos):
 
 def test_parameters_that_were_never_run_get_one_line_that_keeps_the_profile():
     with pytest.raises(SrlibError, match=r'no runs with changed parameters: depths = \[2\].*profile = "cpu"') as caught:
-        shown("06", depths=[2])
+        shown("06", profile="cpu", depths=[2])
     assert len(caught.value._render_traceback_()) == 1
 
 

@@ -120,3 +120,14 @@ def test_a_divided_trunk_is_the_papers_network_with_the_factor_in_conv2():
     with torch.no_grad():
         plain.conv2.weight /= 1.2**3
     assert torch.allclose(divided(lr), plain(lr), atol=1e-6)
+
+
+def test_with_a_smooth_start_srgan_enlarges_a_slope_exactly_but_for_its_trunk():
+    def slopes(side):
+        places = (torch.arange(side) + 0.5) / side
+        return torch.stack([places.expand(side, -1), places[:, None].expand(-1, side), places[:, None] * places])[None]
+
+    network = build(SRGAN(2, 8, smooth_start=True), 0).eval()
+    assert (network(slopes(12)) - slopes(48))[..., 8:-8, 8:-8].abs().max() < 0.05
+    network.close[-1].weight.data.zero_()
+    torch.testing.assert_close(network(slopes(12))[..., 8:-8, 8:-8], slopes(48)[..., 8:-8, 8:-8])

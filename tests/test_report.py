@@ -16,6 +16,7 @@ from srlib.storage import CHECKOUT, read_json
 from srlib.study import plots
 from srlib.study.controls import Control
 from srlib.study.ledger import Ledger
+from srlib.study.listings import complete_profiles
 from srlib.study.notebook import Study
 from srlib.study.verdicts import Part
 
@@ -107,11 +108,12 @@ def test_a_moved_report_needs_no_network_and_every_link_arrives_and_leads_back(m
 def test_the_visitors_results_follow_ours_and_both_have_their_files(moved):
     page = Page(moved / "notebooks" / f"{NOTEBOOK}.html")
     ours, _, yours = page.text.partition("Your cpu run")
-    assert "Our cpu study" in ours and "12.345" not in ours and "12.345" in yours
+    published = complete_profiles(NOTEBOOK)[-1]
+    assert f"Our {published} study" in ours and "12.345" not in ours and "12.345" in yours
     for name in ("tables/03_table_2.csv", "tables/03_table_2.tex"):
         assert {f"../{name}", f"../ours/{name}"} <= set(page.all("href"))
         assert "12.345" in (moved / name).read_text(encoding="utf-8")
-        assert (moved / "ours" / name).read_bytes() == (CHECKOUT / "results/cpu" / name).read_bytes()
+        assert (moved / "ours" / name).read_bytes() == (CHECKOUT / "results" / published / name).read_bytes()
     assert "../figures/03_curves.pdf" in page.all("href")
     assert "1.10 (0.85 to 1.35)" in Page(moved / "index.html").text
 

@@ -1,19 +1,26 @@
 """SRGAN (MMSR Fig. 1): its generator, and the discriminator that both papers use."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
+import torch
 from torch import Tensor, nn
 
-from srlib.errors import require_choice
+from srlib.errors import require_choice, require_count
 from srlib.networks.base import Description, Generator, seeded_by_name
 from srlib.networks.layers import bicubic_skip, conv, start_at_zero
 
 
 @dataclass(frozen=True)
 class SRGAN(Description):
-    """The X of MMSR's model X-Y is `blocks`. Y is the depth of the discriminator, which the recipe sets."""
+    """The X of MMSR's model X-Y is `blocks`. Y is the depth of the discriminator, which the recipe sets.
+
+    `smooth_start` is ours, and changes only the first weights: the network starts near a plain interpolation.
+    From random ones, a short run goes to learning that, and 16 blocks end no better than 2.
+    """
 
     blocks: int = 16
+    smooth_start: bool = field(default=False, kw_only=True)
 
     def __call__(self) -> "SRGANNetwork":
         return SRGANNetwork(self)
@@ -48,6 +55,8 @@ class SRGANNetwork(Generator, built_in=True):
             # Batch norm would scale each random branch up to unit variance, and bury the picture in it.
             for layer in (*(block.body[-1] for block in blocks), self.close[-1], self.tail):
                 start_at_zero(layer)
+        elif config.smooth_start:
+            start_as_interpolation(self)
 
     def encode(self, image: Tensor) -> dict[str, Tensor]:
         shallow = self.head(image)
@@ -56,6 +65,24 @@ class SRGANNetwork(Generator, built_in=True):
     def reconstruct(self, maps: dict[str, Tensor]) -> Tensor:
         output = self.tail(self.upsample(maps["features"]))
         return output + bicubic_skip(maps["image"]) if self.config.skip else output
+
+
+@torch.no_grad()
+def start_as_interpolation(network: Any) -> None:
+    """The first three channels carry the picture through, and the trunk adds little. Every weight still learns."""
+    require_count("the width for a smooth start", network.config.width, 3)
+    head, tail = network.head[0], network.tail
+    head.bias[:3], tail.bias[:] = 0, 0
+    nn.init.dirac_(head.weight[:3])
+    nn.init.dirac_(tail.weight)
+    # A parabola through three pixels, read a quarter of a pixel before and after the middle one.
+    taps = torch.tensor([[5, 30, -3], [-3, 30, 5]]) / 32
+    kernels = torch.einsum("cd,iy,jx->cijdyx", torch.eye(3, network.config.width), taps, taps).flatten(0, 2)
+    for doubling, *_ in network.upsample:
+        doubling.weight[:12], doubling.bias[:12] = kernels, 0
+    for block in network.trunk:
+        block.body[-1].weight.fill_(0.3)
+    network.close[-1].weight.fill_(0.03)
 
 
 class Discriminator(nn.Module):

@@ -26,7 +26,7 @@ from srlib.storage import digest, settings_of
 
 # Options that release 0.1.0 lacked. While they are off, they stay out of keys, so that its runs are still found.
 LATER_OPTIONS = {
-    **dict.fromkeys(("divide_trunk", "empty_edge", "steadies_peers"), False),
+    **dict.fromkeys(("divide_trunk", "empty_edge", "smooth_start", "steadies_peers"), False),
     **dict.fromkeys(("damage", "lr", "rank", "branch"), None),
     "own": (),
     "sizes": (),

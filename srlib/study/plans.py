@@ -68,8 +68,10 @@ class Plan:
         """A paper's network at the profile's size."""
         width, blocks = network.width * self.profile.width // PAPER_WIDTH, self.profile.blocks(network.blocks)
         network = replace(network, blocks=blocks, width=width, skip=self.profile.recipe.skip)
-        if isinstance(network, MFSR) and self.profile.divides_trunk:
+        if isinstance(network, MFSR) and self.profile.eases_the_start:
             return replace(network, divide_trunk=True)
+        if isinstance(network, SRGAN) and self.profile.eases_the_start:
+            return replace(network, smooth_start=True)
         return network
 
     def mfsr(self, blocks: int, refine: Wiring = None, edge: Wiring = None) -> MFSR:

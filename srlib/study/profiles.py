@@ -50,7 +50,7 @@ class Profile:
     depth_divisor: int = 1
     comparison_stage: int = 1  # the stage after which wirings, depths and MMSR's classes are compared
     judges_quality: bool = True
-    divides_trunk: bool = False  # see `MFSR.divide_trunk`
+    eases_the_start: bool = False  # by `MFSR.divide_trunk` and `SRGAN.smooth_start`
     step_factors: tuple[float, ...] = (0.25, 1)  # multiples of the steps, for trends in the length of training
 
     def blocks(self, papers_depth: int) -> int:
@@ -156,7 +156,7 @@ CPU = Profile(
     routing_test=_SOME_DIV2K,
     search=SearchSize(tuning_steps=30),
     comparison_stage=2,
-    divides_trunk=True,
+    eases_the_start=True,
     step_factors=(0.25, 1, 4),
 )
 _LONGER = STUDY.sized(3200, 600, batch=8, patch=32, discriminator_width=64)
@@ -172,7 +172,7 @@ FULL = replace(
     base_test=ImageSet("Urban100"),
     routing_test=ImageSet("DIV2K"),
     search=SearchSize(literal=True, tuning_steps=20_000),
-    divides_trunk=False,
+    eases_the_start=False,
     step_factors=(0.25, 1),
 )
 PROFILES = {profile.name: profile for profile in (SMOKE, QUICK, CPU, GPU, FULL)}

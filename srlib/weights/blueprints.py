@@ -43,7 +43,7 @@ def require_alike(stored: Any, given: dict[str, Any] | None, path: Path) -> None
         return
     config = {"divide_trunk": False, "empty_edge": False} | stored.get("config", {})  # older files had these off
     for name, value in json.loads(json.dumps(given.get("config", {}), default=int)).items():
-        if (saved := config.get(name, value)) != value and name not in ("overlap", "shuffle"):
+        if (saved := config.get(name, value)) != value and name not in ("overlap", "shuffle", "smooth_start"):
             raise SrlibError(f"{path}: its {given['network']} has {name}={saved}, and the module has {name}={value}")
     for members in zip(stored.get("models", ()), given.get("models", ()), strict=False):
         require_alike(*members, path)
