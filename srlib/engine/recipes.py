@@ -226,6 +226,8 @@ class Recipe:
             return replace(self, pixel=only.with_muon_up_to(GENTLE_MUON) if name == "EUSR" else only)
         perceptual = replace(perceptual, backbone=self.perceptual.loss.backbone, own=self.perceptual.loss.own)
         first, second = replace(self.pixel, loss=pixel), replace(self.perceptual, loss=self._steadied(perceptual, name))
+        if self.steadies_peers and name in ("SRGAN", "CX", "RankSRGAN"):  # whose 9×9 convs want a lower rate
+            first = replace(first, rate=FAST.pixel.rate)
         if name == "PPON":  # whose every branch starts from nothing, and so at stage 1's rates
             second = replace(second, branch="perception", rate=first.rate, muon_rate=first.muon_rate)
             first = replace(first, branch="content", steps=max(first.steps - second.for_structure().steps, 1))
