@@ -18,7 +18,7 @@ from srlib.devices import default_device, describe, usable_cards
 from srlib.errors import SrlibError, about
 from srlib.runs.costs import Costs, in_words
 from srlib.runs.executors import JobQueue, default_executor
-from srlib.runs.jobs import Job, Training, slurm_partition
+from srlib.runs.jobs import Job, Training, slurm_partition, with_lineages
 from srlib.runs.places import worker_count
 from srlib.runs.stores import TAKEN, LocalStore
 from srlib.runs.workers import LocalExecutor
@@ -155,8 +155,7 @@ def _announce(studies: dict[Path, Study], timer: LocalExecutor, list_runs: bool)
         later = [
             one
             for followed in study.followed
-            for job in followed.last_round * followed.rounds_left
-            for one in (job, *job.lineage)
+            for one in with_lineages(followed.last_round) * followed.rounds_left
             if not (isinstance(one, Training) and one.stage.elastic)
         ]
         seconds = sum(map(cost, jobs + later)) / min(abreast, len(jobs) or 1)

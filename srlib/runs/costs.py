@@ -22,7 +22,8 @@ from srlib.runs.needs import pixels_each
 from srlib.storage import digest
 
 # Multiplications for each pixel of one forward pass; the discriminator's at width 64.
-MULTIPLICATIONS = {"vgg16": 306e3, "vgg19": 389e3, "discriminator": 75e3, "lpips": 14e3, "lpips-vgg": 306e3}
+MULTIPLICATIONS = {"vgg16": 306e3, "vgg19": 389e3, "relu2": 94e3, "discriminator": 75e3}
+MULTIPLICATIONS |= {"lpips": 14e3, "lpips-vgg": 306e3}
 VGG_PASSES, DISCRIMINATOR_PASSES, RANKER_PASSES = 3, 7, 11  # in a step, with the backward ones
 CORE_SECONDS_PER_MEGAPIXEL = {"ssim": 0.15, "niqe": 0.15, "ma": 130.0, "pi": 130.0}
 SECONDS_PER_REPEAT = 0.5  # a guess: a notebook's function cannot be timed without running it
@@ -51,7 +52,8 @@ class Costs:
         if isinstance(job, Training):
             stage, extra = job.stage, 0.0
             if stage.loss.perceptual:
-                extra += VGG_PASSES * MULTIPLICATIONS[stage.loss.backbone]
+                layers = "relu2" if stage.loss.features == "srgan22" else stage.loss.backbone
+                extra += VGG_PASSES * MULTIPLICATIONS[layers]
             if stage.loss.adversarial:
                 extra += DISCRIMINATOR_PASSES * MULTIPLICATIONS["discriminator"] * (stage.discriminator_width / 64) ** 2
             if stage.loss.rank:  # the ranker's own training, and then its part in each step
