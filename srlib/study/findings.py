@@ -25,6 +25,7 @@ OUTCOMES = {
 HEADINGS = {SUPPORTED: "What held", CONTRADICTED: "What did not hold", INCONCLUSIVE: "What stayed undecided"}
 PICTURE = "docs/findings.png"  # in the checkout
 FIGURE_IN_WORDS = "The size of each effect in our runs, as a share of what its paper reports"
+NOT_RUN_IN_WORDS = "the experiment has not been run"
 CHANGED = re.compile(r"with changed parameters: .*")
 
 
@@ -90,9 +91,11 @@ class Findings:
                 "Among so many claims, chance alone may decide one or two; "
                 f"a stricter test that allows for that confirms {firm} of the {len(decided)} decided."
             )
+        unmeasured = controls["ours"].isna().sum()
+        waiting = f", and {unmeasured} had no measurement" if unmeasured else ""
         checks = (
             "An experiment may judge picture quality only after it has found things that are known to be true. "
-            f"Of {len(controls)} such checks, **{controls['passed'].sum()} passed**. {MEASURES}"
+            f"Of {len(controls)} such checks, **{controls['passed'].sum()} passed**{waiting}. {MEASURES}"
         )
         return "\n\n".join(["### How far to trust it", " ".join(limits), checks, _controls_table(controls)])
 
@@ -111,8 +114,10 @@ class Findings:
     def _what_we_ran(self) -> str:
         profile = self.profile
         times = {1: "once", 2: "twice"}.get(profile.seeds, f"{profile.seeds} times")
-        words = f"This is the `{profile.name}` study. We trained both methods and their rivals {times} each"
-        words += f", {_size_of(profile)}."
+        words = f"This is the `{profile.name}` study. "
+        if waiting := sum(_reason(claim["note"]) == NOT_RUN_IN_WORDS for claim in self._claims):
+            words += f"**It is under way**: the runs for {waiting} of the claims are not done. "
+        words += f"It trains both methods and their rivals {times} each, {_size_of(profile)}."
         others = {found for claim in self._claims for found in re.findall(r"(\w+ is \d+) wide", claim["scale"])}
         words += "".join(f" The rival {markdown_text(other)} channels wide." for other in sorted(others))
         if not is_papers_scale(profile):
@@ -169,7 +174,7 @@ def _reasons(unjudged: list[Row]) -> str:
 
 def _reason(note: str) -> str:
     if "not run yet" in note or "not there yet" in note:
-        return "the experiment has not been run"
+        return NOT_RUN_IN_WORDS
     if "a larger profile" in note:
         return "the training is too brief to judge picture quality"
     if re.search(r"control C\d", note):
