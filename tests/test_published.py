@@ -32,8 +32,8 @@ def claims_csv(profile):
 
 
 def has_little_to_learn(run):
-    """Fine-tuning, and the smoothest of MMSR's classes."""
-    return run.stage.rate < FAST.pixel.rate or (run.only and run.only.number == 0)
+    """Fine-tuning, the smoothest of MMSR's classes, and the few steps that notebook 10's shortest runs have."""
+    return run.stage.rate < FAST.pixel.rate or run.stage.steps < 15 or (run.only and run.only.number == 0)
 
 
 @pytest.mark.parametrize(
@@ -123,14 +123,14 @@ def test_the_readmes_verdicts_and_controls_are_those_of_the_csv_files():
 
 
 def test_the_cpu_runs_give_no_verdict_that_they_cannot_bear():
-    claims = claims_csv("cpu").fillna({"size": ""})
+    claims = claims_csv("cpu")
     passed = pd.read_csv(results_folder("cpu") / "controls.csv", index_col="id")["passed"]
     rests_on = {"C1": "A3 A4 A5 A6 A7 A8 A9 A11 A12 A13 A14", "C3": "M4 M5", "C5": "M6 M7", "C8": "A7 A9 A15"}
     rests_on |= {"C2": rests_on["C1"], "C4": "M4 M5", "C6": "M1 M2 M3 M8 M10 M11 A15", "C10": "A10"}
     for control, names in rests_on.items():
         if not passed[control]:
             assert not claims.loc[names.split(), "verdict"].eq("supported").any(), control
-    assert set(claims["size"]) <= {"", "larger than claimed", "smaller than claimed"}
+    assert set(claims["size"].dropna()) <= {"larger than claimed", "smaller than claimed"}
 
 
 def test_the_published_stage_2_control_is_scipys_paired_interval_over_the_seeds():

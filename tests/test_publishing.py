@@ -33,7 +33,10 @@ def jobs_done(tmp_path, monkeypatch):
     def run(number, wanted):
         for job in filter(wanted, planned[number]):
             for one in (*job.lineage, job):
-                shutil.copy(next(QUICK.glob(f"{one.spec_key}-*")), records / f"{one.key}.json")
+                record = read_record(next(QUICK.glob(f"{one.spec_key}-*")))
+                # Without a sample, a note is a bare digest, which any refactoring since has changed.
+                notes = {label: note for label, note in record["code"].items() if "sample" in note}
+                write_record(records / f"{one.key}.json", record | {"code": notes})
 
     return run
 

@@ -143,3 +143,15 @@ def test_a_module_made_anew_resumes_its_run_and_a_class_is_seeded(photos, tmp_pa
     assert one.path.read_bytes() == other.path.read_bytes()
     with pytest.raises(srlib.SrlibError, match="fingerprint was"):
         srlib.train(photos, tmp_path / "a", with_dropout().append(nn.ReLU()), recipe=TINY)
+
+
+def test_a_run_that_learns_and_then_falls_apart_fails_although_it_ends_above_its_start(photos, tmp_path, monkeypatch):
+    psnrs, watch = iter([5.0, 23.0, 6.0]), stages.watch
+
+    def scripted(*arguments):
+        return watch(*arguments) if is_a_sample() else {"rgb_psnr": next(psnrs), "colour_error": 1.0}
+
+    monkeypatch.setattr(stages, "watch", scripted)
+    recipe = srlib.FAST.sized(16, 1, batch=1, patch=8)
+    with pytest.raises(srlib.SrlibError, match=r"PSNR fell from 23\.0 to 6\.0"):
+        srlib.train(photos, tmp_path / "run", srlib.MFSR(1, 4), recipe=recipe)

@@ -50,7 +50,7 @@ def vgg_distance(network: nn.Module, pairs: list[Pair], objective: Objective) ->
 
 
 def diagnose(first: dict[str, float], last: dict[str, float]) -> tuple[str, str]:
-    """The status ("ok", "collapsed" or "diverged") and its reason, from a learning curve's two ends."""
+    """The status ("ok", "collapsed" or "diverged") and its reason, from a curve's best point and its last."""
     if broken := [name for name, value in last.items() if not math.isfinite(value)]:
         return "diverged", f"the curve was not finite by step {last['step']}, in {', '.join(broken)}"
     if last["colour_error"] > max(COLLAPSE_LEVELS, 2 * first["colour_error"]):

@@ -92,7 +92,8 @@ def run_stage(
         trainee.load_state_dict(take_step.average.module.state_dict())
         trainee.eval()
     curve, precision = progress.curve, str(take_step.speed.precision).removeprefix("torch.")
-    return Outcome(*diagnose(curve[0], curve[-1]), curve, norms, progress.seconds, precision)
+    best = max(curve, key=lambda point: point["rgb_psnr"])  # without the skip, even a ruined run beats its step 0
+    return Outcome(*diagnose(best, curve[-1]), curve, norms, progress.seconds, precision)
 
 
 class StageProgress:
