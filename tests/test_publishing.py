@@ -27,6 +27,7 @@ def jobs_done(tmp_path, monkeypatch):
     planned = {number: plan(notebook(number), "quick", {}, compute=False).planned for number in numbers}
     monkeypatch.setattr("srlib.study.profiles.CHECKOUT", tmp_path)
     monkeypatch.setattr(publishing, "_refresh_outputs", lambda path: None)
+    monkeypatch.setattr(publishing, "write_findings", lambda overview, checkout: None)  # into the real README
     monkeypatch.setenv("SRLIB_OUT", str(tmp_path / "out"))
     (records := tmp_path / "out/quick/records").mkdir(parents=True)
 
