@@ -41,6 +41,8 @@ class Trial:
     patch: int = 24
     adam: float = 5e-3
     muon: float = 0.02
+    whitens: int = 0  # 1 turns it on, in both stages
+    draws: int = 1
     steps2: int = 0
     batch2: int = 4
     patch2: int = 24
@@ -75,6 +77,7 @@ class Trial:
         second = replace(second, rate=self.adam2, muon_rate=self.muon2 or None)
         second = replace(second, discriminator_width=self.critic_width, discriminator_depth=self.critic_depth)
         recipe = Recipe("fast", first, second, skip=False)
+        recipe = recipe.sized(first.steps, second.steps, whitens=bool(self.whitens), draws=self.draws)
         if self.network != "AMFSR":
             recipe = recipe.for_peer(self.network)
         loss = recipe.perceptual.loss

@@ -26,8 +26,10 @@ class Patches:
     pages it, so the 7 GB of DIV2K never have to fit in a process.
     """
 
-    def __init__(self, images: ImageSet, size: int, folder: Path, only: TextureClass | None = None) -> None:
-        self.size, self.only, self.is_paired = size, only, images.is_paired
+    def __init__(
+        self, images: ImageSet, size: int, folder: Path, only: TextureClass | None = None, draws: int = 1
+    ) -> None:
+        self.size, self.only, self.draws, self.is_paired = size, only, draws, images.is_paired
         folder = folder / images.digest
         pixels_file, shapes_file = folder / "pixels", folder / "shapes.npy"
         with FileLock(folder.with_suffix(".lock")):
@@ -99,7 +101,17 @@ class Patches:
 
     def _draw_spots(self, rng: np.random.Generator, batch: int) -> np.ndarray:
         """6×N: each patch's image, top and left, and whether to flip its rows, flip its columns and transpose it."""
-        return np.stack([*self._draw_corners(rng, batch), *rng.integers(2, size=(3, batch))])
+        drawn = self.draws * batch
+        spots = np.stack([*self._draw_corners(rng, drawn), *rng.integers(2, size=(3, drawn))])
+        if self.draws == 1:
+            return spots
+        return spots[:, np.argsort([self._detail(*spot[:3]) for spot in spots.T], kind="stable")[-batch:]]
+
+    def _detail(self, image: int, top: int, left: int) -> int:
+        """The squared steps between neighbours in the HR patch's green. A flat patch has little to teach."""
+        side = SCALE * self.size
+        green = self._pair(image)[1][SCALE * top :, SCALE * left :][:side, :side, 1].astype(np.int64)
+        return sum(int(np.square(np.diff(green, axis=axis)).sum()) for axis in (0, 1))
 
     def _places(self, spots: np.ndarray) -> Tensor:
         image, top, left, flip_rows, flip_columns, transpose = spots

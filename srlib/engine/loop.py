@@ -32,6 +32,7 @@ def train_stage(take_step: "TrainingStep", patches: Patches, seed: int, progress
         lr, hr = draw_batch(patches, stage, seed, step, take_step.device)
         schedule = torch.tensor([stage.rate_factor(step), stage.ema_decay(step)])
         terms = take_step(lr, hr, *schedule.to(take_step.device, non_blocking=True))
+        take_step.optimiser.after_step(step + 1)
         progress.after_step(terms)
 
 
@@ -59,7 +60,7 @@ class TrainingStep:
         if stage.elastic:
             self.generator = view_with(self.generator, {"network": with_elastic_trunk(self.generator.network)})
         self.objective = self.speed.placed(Objective(stage, seed, device))
-        self.optimiser = Optimiser(trainee, stage.rate, stage.peak_muon_rate)
+        self.optimiser = Optimiser(trainee, stage.rate, stage.peak_muon_rate, stage.whitens)
         if stage.loss.adversarial:
             self.discriminator_optimiser = Optimiser(self.objective.discriminator, stage.rate)
         self.average = MovingAverage(trainee, has_constant_buffers=is_built_in(trainee.network))

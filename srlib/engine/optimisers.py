@@ -1,6 +1,7 @@
 """Adam, Muon and the moving average, written over whole lists of tensors, with no step that waits for the device."""
 
 from collections import defaultdict
+from itertools import zip_longest
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ from torch.amp import GradScaler
 from torch.nn.modules.batchnorm import _NormBase
 from torch.optim.adam import adam
 
+from srlib.engine.whitening import Whitening, is_renewed_after, norms_of, with_norms
 from srlib.networks.base import copy_of
 
 ADAM_BETAS = (0.9, 0.99)
@@ -24,7 +26,7 @@ class Optimiser:
 
     _step_supports_amp_scaling = True  # tells GradScaler not to wait for the device
 
-    def __init__(self, network: nn.Module, rate: float, muon_rate: float | None = None) -> None:
+    def __init__(self, network: nn.Module, rate: float, muon_rate: float | None = None, whitens: bool = False) -> None:
         self.rate, self.muon_rate = rate, muon_rate or 0.0
         self.parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
         self.param_groups = [{"params": self.parameters}]
@@ -41,6 +43,9 @@ class Optimiser:
             "count": [parameter.new_zeros(()) for parameter in adam_parameters],
             "momentum": [self.parameters[group[0]].new_zeros(len(group), *shape) for shape, group in by_shape.items()],
         }
+        self.whitenings = [Whitening(momentum) for momentum in self.state["momentum"] if whitens]
+        if whitens:
+            self.state["whitening"] = [tensor for one in self.whitenings for tensor in (*one.covariances, *one.roots)]
 
     def minimise(self, loss: Tensor, rate_factor: Tensor, scaler: GradScaler, keep_graph: bool = False) -> None:
         """One step down `loss`. Under float16, `scaler` skips a step whose gradients overflow."""
@@ -71,7 +76,7 @@ class Optimiser:
             eps=1e-8,
             maximize=False,
         )
-        for group, momentum in zip(self.muon_groups, self.state["momentum"], strict=True):
+        for group, momentum, whitening in zip_longest(self.muon_groups, self.state["momentum"], self.whitenings):
             weights: list[Tensor] = [self.parameters[index] for index in group]
             batch = _batch_like(weights)
             torch._foreach_copy_(batch.unbind(), [gradients[index] for index in group])
@@ -79,8 +84,20 @@ class Optimiser:
             if overflowed is not None:
                 gradient, rate = torch.where(overflowed > 0, momentum, gradient), rate * (overflowed == 0)
             momentum.lerp_(gradient, 1 - MUON_MOMENTUM)
-            update = rate * orthogonalise(gradient.lerp(momentum, MUON_MOMENTUM).flatten(2))  # Nesterov
+            direction = gradient.lerp(momentum, MUON_MOMENTUM).flatten(2)  # Nesterov
+            if whitening:
+                whitening.observe(gradient)
+                even = orthogonalise(whitening(direction))
+                update = rate * with_norms(whitening(even), norms_of(even))
+            else:
+                update = rate * orthogonalise(direction)
             torch._foreach_sub_(weights, batch.copy_(update.reshape(momentum.shape)).unbind())
+
+    def after_step(self, steps_done: int) -> None:
+        """The work that waits for the device, and so can be no part of a CUDA graph."""
+        if is_renewed_after(steps_done):
+            for whitening in self.whitenings:
+                whitening.renew()
 
     def state_dict(self) -> dict[str, list[Tensor]]:
         return self.state

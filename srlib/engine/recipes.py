@@ -113,9 +113,11 @@ class Stage:
     discriminator_width: int = 64
     damage: Damage | None = None  # done to the inputs, in place of clean bicubic shrinking
     branch: str | None = None  # of PPON, the only one that learns; before "perception", "structure" has its turn
+    whitens: bool = False  # Muon's steps; see `whitening.py`
+    draws: int = 1  # this many batches are drawn for a step, which keeps the busiest patches
 
     def __post_init__(self) -> None:
-        for name in ("steps", "batch", "patch"):
+        for name in ("steps", "batch", "patch", "draws"):
             require_count(name, getattr(self, name))
         require_choice("discriminator depth", self.discriminator_depth, range(1, 9))
         require_choice("branch", self.branch, (None, "content", "structure", "perception"))

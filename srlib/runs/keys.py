@@ -26,12 +26,13 @@ from srlib.storage import digest, settings_of
 
 # Options that release 0.1.0 lacked. While they are off, they stay out of keys, so that its runs are still found.
 LATER_OPTIONS = {
-    **dict.fromkeys(("divide_trunk", "empty_edge", "smooth_start", "steadies_peers"), False),
+    **dict.fromkeys(("divide_trunk", "empty_edge", "smooth_start", "steadies_peers", "whitens"), False),
     **dict.fromkeys(("damage", "lr", "rank", "branch"), None),
     "own": (),
     "sizes": (),
     "colour": 0.0,
     "pixel_range": 1,
+    "draws": 1,
 }
 LATER_PRESETS = ("eusr", "ppon", "cx", "ranksrgan")  # likewise, for a probe that reads `PRESETS`
 

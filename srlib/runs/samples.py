@@ -153,7 +153,7 @@ def training_sample(stage: Stage, by_class: bool) -> list[float]:
             outcome = run_stage(
                 trainee,
                 stage,
-                Patches(images, stage.patch, Path(images.source) / ".decoded", only),
+                Patches(images, stage.patch, Path(images.source) / ".decoded", only, stage.draws),
                 fragment_pairs(images, only, most=2) if only else list(read_pairs(images)),
                 seed=0,
                 device=torch.device("cpu"),

@@ -192,7 +192,7 @@ def _read_material(
     except SrlibError as error:
         problems += str(error).splitlines()
     try:
-        patches = Patches(images, stage.patch, decoded, only)
+        patches = Patches(images, stage.patch, decoded, only, stage.draws)
     except SrlibError as error:
         problems += str(error).splitlines()
     else:

@@ -100,7 +100,7 @@ class Workshop:
         outcome = run_prepared(
             trainee,
             job.stage,
-            Patches(job.images, job.stage.patch, self.decoded, job.only),
+            Patches(job.images, job.stage.patch, self.decoded, job.only, job.stage.draws),
             fragment_pairs(job.watched, job.only) if job.only else list(read_pairs(job.watched)),
             lambda: ([self.network(run) for run in job.ranked], crops_to_rank(job.images, self.decoded)),
             seed=job.origin.seed,
