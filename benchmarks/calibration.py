@@ -41,13 +41,14 @@ class Trial:
     patch: int = 24
     adam: float = 5e-3
     muon: float = 0.02
-    whitens: int = 0  # 1 turns it on, in both stages
+    whitens: int = 0  # 1 turns it on
     draws: int = 1
     steps2: int = 0
     batch2: int = 4
     patch2: int = 24
     adam2: float = 3e-4
     muon2: float = 3e-3
+    whitens2: int = 0
     critic_width: int = 16
     critic_depth: int = 8
     pixel_range: int = 1  # Eqs. 6 and 7 are of pixels that run from 0 to this
@@ -72,12 +73,11 @@ class Trial:
 
     def recipe(self) -> Recipe:
         first = replace(FAST.pixel, steps=self.steps, batch=self.batch, patch=self.patch)
-        first = replace(first, rate=self.adam, muon_rate=self.muon or None)
+        first = replace(first, rate=self.adam, muon_rate=self.muon or None, whitens=bool(self.whitens), draws=self.draws)
         second = replace(FAST.perceptual, steps=self.steps2 or 1, batch=self.batch2, patch=self.patch2)
-        second = replace(second, rate=self.adam2, muon_rate=self.muon2 or None)
+        second = replace(second, rate=self.adam2, muon_rate=self.muon2 or None, whitens=bool(self.whitens2))
         second = replace(second, discriminator_width=self.critic_width, discriminator_depth=self.critic_depth)
         recipe = Recipe("fast", first, second, skip=False)
-        recipe = recipe.sized(first.steps, second.steps, whitens=bool(self.whitens), draws=self.draws)
         if self.network != "AMFSR":
             recipe = recipe.for_peer(self.network)
         loss = recipe.perceptual.loss

@@ -35,7 +35,8 @@ class Whitening:
 
     def renew(self) -> None:
         for root, covariance in zip(self.roots, self.covariances, strict=True):
-            variances, directions = torch.linalg.eigh(covariance.double().nan_to_num(0, 0, 0))  # a run may diverge
+            finite = covariance.cpu().double().nan_to_num(0, 0, 0)  # a run may diverge
+            variances, directions = torch.linalg.eigh(finite)
             relative = variances.clamp(min=0) / (variances.mean(dim=1, keepdim=True) + 1e-30)
             root.copy_(directions * (relative[:, None] + DAMPING) ** -POWER @ directions.mT)
 
