@@ -73,7 +73,9 @@ class Trial:
 
     def recipe(self) -> Recipe:
         first = replace(FAST.pixel, steps=self.steps, batch=self.batch, patch=self.patch)
-        first = replace(first, rate=self.adam, muon_rate=self.muon or None, whitens=bool(self.whitens), draws=self.draws)
+        first = replace(
+            first, rate=self.adam, muon_rate=self.muon or None, whitens=bool(self.whitens), draws=self.draws
+        )
         second = replace(FAST.perceptual, steps=self.steps2 or 1, batch=self.batch2, patch=self.patch2)
         second = replace(second, rate=self.adam2, muon_rate=self.muon2 or None, whitens=bool(self.whitens2))
         second = replace(second, discriminator_width=self.critic_width, discriminator_depth=self.critic_depth)

@@ -2,6 +2,7 @@
 
 These are runs of the `gpu` profile, with the same images, steps and loss, so only the network differs. It saves every
 image's scores, and then the comparisons. `--from-scores` makes those again; `--rehearse` runs it small, on a CPU too.
+`--share` trains for that share of the profile's steps.
 """
 
 import argparse
@@ -69,12 +70,12 @@ def _control_row(stage: int, control: Control, profile: Profile) -> dict:
     return row | vars(control.found) | {"verdict": "control passes" if control.passes(profile) else "control fails"}
 
 
-def main(rehearse: bool, from_scores: bool) -> None:
+def main(rehearse: bool, from_scores: bool, share: float) -> None:
     profile, folder = (REHEARSAL, SCRATCH) if rehearse else (FULL_SIZE, RESULTS)
     if not from_scores:
         if default_device().type != "cuda" and not rehearse:
             sys.exit("There is no GPU here. Use --rehearse to try the code on the CPU.")
-        train_and_score(profile, folder)
+        train_and_score(replace(profile, recipe=profile.recipe.scaled(share)), folder)
     table = comparisons(pd.read_csv(folder / "full_size_scores.csv", dtype={"image": str}), profile)
     table.to_csv(folder / "full_size.csv", index=False, float_format="%.4g")
     print(table.to_string(index=False, float_format="{:.4f}".format))
@@ -84,5 +85,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rehearse", action="store_true")
     parser.add_argument("--from-scores", action="store_true")
+    parser.add_argument("--share", type=float, default=1.0)
     options = parser.parse_args()
-    main(options.rehearse, options.from_scores)
+    main(options.rehearse, options.from_scores, options.share)

@@ -16,6 +16,7 @@ Norm = Literal["mse", "l1"]
 PixelNorm = Literal[Norm, "low frequency", "structure"]  # the last two are CX's and PPON's
 Features = Literal["esrgan", "srgan", "srgan22", "enhancenet", "detail", "contextual"]
 TUNING_DIVISOR = 30
+SRGANS_MUON = 0.03  # in the `study` recipe
 GENTLE_MUON = 0.02  # the most that EUSR and PPON bear; a very short run would have five times that
 OUR_TERMS = ("perceptual", "adversarial", "pixel", "edge", "texture", "energy", "colour")
 CURVE_COLUMNS = ("arm", "seed", "class", "stage", "step", "discriminator", "rgb_psnr", "colour_error", "vgg_distance")
@@ -228,8 +229,8 @@ class Recipe:
             return replace(self, pixel=only.with_muon_up_to(GENTLE_MUON) if name == "EUSR" else only)
         perceptual = replace(perceptual, backbone=self.perceptual.loss.backbone, own=self.perceptual.loss.own)
         first, second = replace(self.pixel, loss=pixel), replace(self.perceptual, loss=self._steadied(perceptual, name))
-        if self.steadies_peers and name in ("SRGAN", "CX", "RankSRGAN"):  # whose 9×9 convs want a lower rate
-            first = replace(first, rate=FAST.pixel.rate)
+        if self.steadies_peers and name in ("SRGAN", "CX", "RankSRGAN"):  # whose 9×9 convs want a lower Adam rate
+            first = replace(first, rate=FAST.pixel.rate, muon_rate=first.muon_rate and SRGANS_MUON)
         if name == "PPON":  # whose every branch starts from nothing, and so at stage 1's rates
             second = replace(second, branch="perception", rate=first.rate, muon_rate=first.muon_rate)
             first = replace(first, branch="content", steps=max(first.steps - second.for_structure().steps, 1))
@@ -289,7 +290,7 @@ FAST = Recipe(
 # The papers' own networks, for some thousand steps. `benchmarks/calibration.py` chose its rates and Eq. 4's scales.
 STUDY = Recipe(
     "study",
-    pixel=replace(FAST.pixel, steps=1600, rate=5e-3, batch=4),
+    pixel=replace(FAST.pixel, steps=1600, rate=3e-3, muon_rate=0.022, whitens=True, draws=2, batch=4),
     perceptual=replace(
         FAST.perceptual,
         steps=300,

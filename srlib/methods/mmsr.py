@@ -41,7 +41,8 @@ def model_x_y(name: str, recipe: Recipe) -> tuple[SRGAN, Recipe]:
         raise SrlibError(f"an MMSR model is named by its blocks and its discriminator's convs, like 4-6, not {name!r}")
     recipe = recipe.for_peer("SRGAN")
     second_stage = replace(recipe.perceptual, discriminator_depth=int(found[2]))
-    return SRGAN(int(found[1]), skip=recipe.skip), replace(recipe, perceptual=second_stage)
+    first_stage = replace(recipe.pixel, draws=1)  # choosing patches by their texture is what MMSR puts to the test
+    return SRGAN(int(found[1]), skip=recipe.skip), replace(recipe, pixel=first_stage, perceptual=second_stage)
 
 
 def train_mmsr(
