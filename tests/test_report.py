@@ -143,6 +143,17 @@ def test_one_line_says_whether_the_verdicts_agree(ours_again):
         assert f"Your run {answer} our quick run: {judged - 1} of {judged} verdicts" in YourRun("quick").agreement()
 
 
+def test_a_disturbed_timing_is_no_disagreement(ours_again):
+    judged = (pd.read_csv(QUICK / "claims.csv")["verdict"] != "not testable here").sum()
+    entry = read_json("verdicts", ours_again / "verdicts/01_amfsr_architecture.json")
+    note = "needs a timing that other programs did not disturb"
+    entry["claims"]["A2"] |= {"verdict": "not testable here", "note": note}
+    Ledger(ours_again).enter("01_amfsr_architecture", entry)
+    line = YourRun("quick").agreement()
+    assert line.startswith(f"Your run agrees with our quick run: {judged - 1} of {judged - 1} verdicts")
+    assert line.endswith("That leaves out 1 whose timing other programs disturbed.")
+
+
 def test_the_same_verdicts_on_other_scores_are_no_agreement(ours_again):
     for path in ours_again.glob("records/*.json"):
         if "psnr" in (record := read_record(path)).get("rows", {}):

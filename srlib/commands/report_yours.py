@@ -12,7 +12,7 @@ from srlib.study.findings import CHANGED
 from srlib.study.ledger import Ledger, Row
 from srlib.study.listings import Listing, complete_profiles
 from srlib.study.profiles import FULL, PROFILES, Profile, out_folder, results_folder
-from srlib.study.verdicts import CONTRADICTED, NOT_TESTABLE, SUPPORTED
+from srlib.study.verdicts import CONTRADICTED, NOT_TESTABLE, QUIET_TIMING, SUPPORTED
 
 TOLERANCE = 0.1  # in dB: another machine's arithmetic takes a training on a slightly different path
 CONTROL = re.compile(r"control C\d+( \((failed|not measured): .*?\))?")
@@ -33,10 +33,12 @@ class YourRun:
         profile, ours = self.profile, self._ours[self.profile]
         if not (results_folder(profile) / "claims.csv").exists():
             return f"We have published no run of the {profile} profile to compare yours with."
+        disturbed = [claim for claim in self._claims if QUIET_TIMING in claim["note"]]
+        disturbed = [claim["id"] for claim in disturbed if ours[claim["id"]]["verdict"] != NOT_TESTABLE]
         pairs = [
             {claim["verdict"], ours[claim["id"]]["verdict"]}
             for claim in self._claims
-            if NOT_RUN not in (claim["note"], ours[claim["id"]]["note"])
+            if NOT_RUN not in (claim["note"], ours[claim["id"]]["note"]) and claim["id"] not in disturbed
         ]
         pairs, gaps = [pair for pair in pairs if pair != {NOT_TESTABLE}], _score_gaps(profile)
         if not pairs and not gaps:
@@ -54,6 +56,8 @@ class YourRun:
         if gaps:
             evidence.append(f"{close} of {len(gaps)} PSNR scores are within {TOLERANCE} dB")
         line = f"Your run {answer} our {profile} run: {', and '.join(evidence)}."
+        if disturbed:
+            line += f" That leaves out {len(disturbed)} whose timing other programs disturbed."
         if any(CHANGED.search(claim["note"]) for claim in self._claims):
             line += " Yours has changed parameters."
         return line

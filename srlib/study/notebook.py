@@ -29,7 +29,7 @@ from srlib.study.parameters import FILE_NAME, IMAGES, Kind, choose_profile, diff
 from srlib.study.plans import Plan
 from srlib.study.probes import Output, Scores
 from srlib.study.profiles import Profile, out_folder, results_folder
-from srlib.study.verdicts import COLUMNS, Part
+from srlib.study.verdicts import COLUMNS, QUIET_TIMING, Part
 from srlib.text import markdown_text
 
 explain_missing_names()
@@ -194,7 +194,7 @@ class Study(Plan):
             if is_awaiting:
                 part = _awaiting(part)
             if is_disturbed and part.rests_on_time:
-                part = part.needing("a timing that other programs did not disturb")
+                part = part.needing(QUIET_TIMING)
             return resting_on(part, controls, self.profile)
 
         claims = {name: [prepared(part) for part in parts] for name, parts in claims.items()}

@@ -20,6 +20,7 @@ from srlib.study.profiles import FULL, Profile
 ALPHA, POWER = 0.05, 0.8
 SUPPORTED, CONTRADICTED, INCONCLUSIVE = "supported", "contradicted", "inconclusive"
 NOT_TESTABLE = "not testable here"
+QUIET_TIMING = "a timing that other programs did not disturb"  # what a claim about time may need
 VERDICTS = (SUPPORTED, CONTRADICTED, INCONCLUSIVE, NOT_TESTABLE)
 LARGER, SMALLER = "larger than claimed", "smaller than claimed"  # remarks on a size that cannot be judged
 WHOLE = "the whole claim"
