@@ -33,8 +33,11 @@ class YourRun:
         profile, ours = self.profile, self._ours[self.profile]
         if not (results_folder(profile) / "claims.csv").exists():
             return f"We have published no run of the {profile} profile to compare yours with."
-        disturbed = [claim for claim in self._claims if QUIET_TIMING in claim["note"]]
-        disturbed = [claim["id"] for claim in disturbed if ours[claim["id"]]["verdict"] != NOT_TESTABLE]
+        disturbed = [
+            claim["id"]
+            for claim in self._claims
+            if QUIET_TIMING in claim["note"] and ours[claim["id"]]["verdict"] != NOT_TESTABLE
+        ]
         pairs = [
             {claim["verdict"], ours[claim["id"]]["verdict"]}
             for claim in self._claims
