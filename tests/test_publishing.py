@@ -155,6 +155,15 @@ def test_a_probe_can_be_shown_once_one_of_its_arms_is_there(jobs_done, tmp_path)
     assert claims.loc["A1", "verdict"] == "supported" and "runs that are not there yet" in claims.loc["A14", "note"]
 
 
+def test_a_control_is_published_before_the_rest_of_its_notebook(jobs_done, tmp_path):
+    jobs_done("01", lambda job: not job.alone)
+    publishing.publish([notebook("01")], "quick")
+    assert not plan(notebook("01"), "quick", {}, compute=False).can_be_shown
+    early, whole = Ledger(tmp_path / "results/quick"), Ledger(QUICK)
+    assert early.controls()["ours"].dropna().to_dict() == {0: whole.controls()["ours"][0]}
+    assert set(early.claims()["note"]) == {"not run yet"}
+
+
 def test_a_partial_study_leads_the_findings_only_once_it_judges_as_many_claims_as_any(tmp_path, monkeypatch):
     monkeypatch.setattr("srlib.study.profiles.CHECKOUT", tmp_path)
 

@@ -102,8 +102,11 @@ def _publish_notebook(path: Path, profile: str) -> str:
     listing.write(published, awaited)
     if study.can_be_shown:
         study = replay(path, profile)
-    if study.entry:
-        Ledger(results).enter(path.stem, study.entry)
+        entry = study.entry
+    else:  # a control that has failed must not pass for one that nobody has measured
+        entry = study.entry_of_controls()
+    if entry:
+        Ledger(results).enter(path.stem, entry)
     if complete_profiles(path.stem)[-1:] == [profile]:
         _write_shown(study)
         _refresh_outputs(path)

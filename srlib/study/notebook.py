@@ -212,6 +212,12 @@ class Study(Plan):
             ]
             display(Markdown("\n".join([*lines, "", CAVEAT])))
 
+    def entry_of_controls(self) -> Entry:
+        """The shared controls whose runs are all there, for a notebook that cannot give its verdicts yet."""
+        controls = {name: measure() for name, measure in self._controls.items()}
+        measured = {name: control for name, control in controls.items() if not np.isnan(control.found.mean)}
+        return entry_for(self.name, {}, self.profile, measured, self.changes)
+
     def _show(self, kind: str, name: str, content: dict[str, str]) -> None:
         """The report finds an output by its label."""
         label = {"name": f"{name.replace('_', ' ').capitalize()} ({kind})", "computed": self.compute}
