@@ -42,6 +42,7 @@ def answer_with(monkeypatch, program):
     return runs
 
 
+@pytest.mark.slow
 def test_a_card_is_checked_in_a_process_of_its_own_and_records_say_how_it_went(unchecked, monkeypatch, tmp_path):
     for name, value in on_the_card("T4", tmp_path).items():
         monkeypatch.setenv(name, value)

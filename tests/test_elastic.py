@@ -32,6 +32,7 @@ def test_each_patch_gets_what_the_inherited_network_of_some_depth_gives(descript
     assert depths[0] == [3] and {tuple(found) for found in depths} == {(1,), (2,), (3,)}
 
 
+@pytest.mark.slow
 def test_after_one_elastic_training_every_depth_beats_the_untrained_network(tmp_path):
     description, unseen = MFSR(8, 8, skip=True), ImageSet("embedded", crop=128)
     recipe = FAST.sized(40, 1, batch=4, patch=16, elastic=True)

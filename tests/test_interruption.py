@@ -70,6 +70,7 @@ def contents(run):
     return {path.name: path.read_bytes() for path in run.iterdir() if path.suffix in (".safetensors", ".csv", ".part")}
 
 
+@pytest.mark.slow
 def test_a_stop_signal_in_mid_step_saves_that_step_and_a_kill_in_mid_save_loses_only_that_save(photos, tmp_path):
     run = tmp_path / "run"
     assert train(photos, run, "step", 3, signal.SIGTERM, saving_every=99).returncode == -signal.SIGTERM

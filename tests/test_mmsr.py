@@ -116,6 +116,7 @@ def test_a_mistyped_model_is_named_before_any_other_trains(tmp_path):
     assert not list(tmp_path.glob("class-*"))
 
 
+@pytest.mark.slow
 def test_a_trained_mmsr_is_one_file_that_works_like_any_network(tmp_path, photos):
     models = [SRGAN(1, 4, skip=True), MFSR(1, 4, skip=True), SRGAN(2, 4, skip=True)]
     trained = srlib.train_mmsr("embedded", tmp_path / "run", models, ROUTER, recipe=TINY, perceptual_steps=1)

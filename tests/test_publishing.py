@@ -49,7 +49,7 @@ def has_17_blocks(job):
 @pytest.mark.parametrize(
     ("number", "table", "absent", "wanted"),
     [
-        ("07", "scores_embedded", "EDSR", has_17_blocks),
+        pytest.param("07", "scores_embedded", "EDSR", has_17_blocks, marks=pytest.mark.slow),
         ("06", "table_5", "N = 23", has_17_blocks),
         ("03", "table_2", "row 1", lambda job: job.origin.description.get("refine") != "series"),
     ],

@@ -49,6 +49,7 @@ def test_tiling_the_upsampler_alone_is_exact(description, photo, monkeypatch):
     np.testing.assert_allclose(srlib.upscale(image, network), whole(network, image), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_past_that_a_trained_network_agrees_to_50_db(photo, tmp_path, monkeypatch):
     recipe = FAST.sized(60, 1, batch=4, patch=16)
     network = srlib.train("embedded-train", tmp_path, MFSR(6, 8, "parallel", "parallel"), recipe=recipe).model.cpu()
