@@ -52,6 +52,19 @@ def test_a_job_that_two_studies_ask_for_is_done_once_and_before_its_children():
     assert sorted(log.events[2:]) == ["begin a", "begin b", "end a", "end b"]
 
 
+def test_a_network_is_finished_before_the_next_is_begun():
+    class OneWorker(JobQueue):
+        def _has_room(self, executor, beside):
+            return not self._running
+
+    log, first, second = Log(), Errand("first"), Errand("second")
+    jobs = [first, second, Errand("first's scores", (first,)), Errand("second's scores", (second,))]
+    with ThreadPoolExecutor(1) as worker, OneWorker(worker) as queue:
+        queue.add(jobs, log)
+        work_off(queue, jobs)
+    assert log.events[::2] == ["begin first", "begin first's scores", "begin second", "begin second's scores"]
+
+
 def test_a_timing_overlaps_no_other_studys_job():
     log, short = Log(), Errand("parent")
     first, second = [short, Errand("timing", (short,), alone=True)], [Errand(str(number)) for number in range(6)]

@@ -73,8 +73,9 @@ class _Queued:
 
 
 class JobQueue(ExitStack):
-    """Jobs of one study or several. Each starts once its subject is trained: the lowest rank first, then the longest.
+    """Jobs of one study or several. Each starts once its subject is trained, and the lowest rank goes first.
 
+    Within a rank, a network is finished and scored before another is begun, so a study that is stopped has whole rows.
     A timing has the machine to itself. It runs in this process, with every core, or on a whole node of a cluster.
     """
 
@@ -144,7 +145,7 @@ class JobQueue(ExitStack):
             for key, one in self._unfinished.items()
             if key not in started and not any(parent.key in self._unfinished for parent in one.job.parents)
         ]
-        return sorted(ready, key=lambda one: (one.rank, one.job.alone, -one.size))
+        return sorted(ready, key=lambda one: (one.rank, one.job.alone, not one.job.parents, -one.size))
 
     def _has_room(self, executor: Executor, beside: Future[Any] | None) -> bool:
         """Our workers get no more than they can start, so that a job of a lower rank can still go first."""
