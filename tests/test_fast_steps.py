@@ -73,7 +73,6 @@ def test_a_trunk_with_another_kind_of_conv_stays_as_it_is(other):
     assert with_square_trunk(plain) is plain
 
 
-@with_bfloat16
 def test_a_step_has_a_square_trunk_unless_that_would_pass_a_users_hook_by():
     def trunk_in_a_step(network):
         return TrainingStep(Trainee(network, 0), FAST.pixel, 0, CPU).generator.network.trunk

@@ -44,7 +44,7 @@ class Acceleration:
         # A module of the user's may `view` its maps, which needs the usual layout.
         self._generator_layout = self._layout if is_ours else torch.contiguous_format
         self._has_fast_layers = is_tuned and is_ours
-        self._has_square_trunk = device.type == "cpu" and self.precision == torch.bfloat16 and gpu.is_untouched(network)
+        self._has_square_trunk = device.type == "cpu" and gpu.is_untouched(network)
         # A graph would freeze whatever Python decides: in a user's code, or in routing.
         has_fixed_loss = all(gpu.has_only_our_layers(term.function) for term in stage.loss.own)  # such as a ranker
         is_fixed = is_ours and has_fixed_loss and not isinstance(network, RoutedNetwork)
