@@ -159,4 +159,4 @@ def test_reproduce_sh_ends_only_once_its_workers_have_saved(out, start):
     assert running.wait(timeout=10) == 130
     assert steps_saved(out) == steps_begun(out) and not workers_left(out)
     said = running.communicate(timeout=10)[1]
-    assert "the same command goes on" in said and "Traceback" not in said
+    assert "the same command goes on" in said.splitlines()[-1] and "Traceback" not in said

@@ -78,6 +78,7 @@ def main(argv: Sequence[str]) -> int:
     from srlib.commands import publishing, runner
 
     tqdm.set_lock(threading.RLock())  # its own is a semaphore, which `_stop` would leak with a warning
+    os.environ.setdefault("PYTHONWARNINGS", "ignore:resource_tracker")  # loky's tracker frees the workers' semaphores
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop if command == "publish" else _unwind)
     try:
