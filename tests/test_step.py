@@ -63,6 +63,7 @@ def test_a_pixel_range_weighs_eqs_6_and_7_as_pixels_in_that_range_would(norm, di
 def test_only_the_study_recipe_changes_a_peers_loss():
     assert FAST.for_peer("SRGAN").perceptual.loss.features == "srgan"
     assert not any(FAST.for_peer(name).perceptual.loss.colour for name in PEER_LOSSES if name != "PPON")
+    assert STUDY.for_peer("SRGAN").perceptual.whitens and not FAST.for_peer("SRGAN").perceptual.whitens
     steadied = STUDY.for_peer("ESRGAN").perceptual.loss
     assert steadied.colour > 0 and replace(steadied, colour=0.0) == FAST.for_peer("ESRGAN").perceptual.loss
 
