@@ -104,7 +104,7 @@ def _publish_notebook(path: Path, profile: str) -> str:
         study = replay(path, profile)
         entry = study.entry
     else:  # a control that has failed must not pass for one that nobody has measured
-        entry = study.entry_of_controls()
+        entry = plan(path, profile, {}, compute=False).entry_of_controls()  # afresh, to read the new listing
     if entry:
         Ledger(results).enter(path.stem, entry)
     if complete_profiles(path.stem)[-1:] == [profile]:
