@@ -16,7 +16,7 @@ Norm = Literal["mse", "l1"]
 PixelNorm = Literal[Norm, "low frequency", "structure"]  # the last two are CX's and PPON's
 Features = Literal["esrgan", "srgan", "srgan22", "enhancenet", "detail", "contextual"]
 TUNING_DIVISOR = 30
-SRGANS_MUON = (0.03, 6e-3)  # in the two stages of the `study` recipe
+SRGANS_PIXEL_MUON, SRGANS_PERCEPTUAL_MUON = 0.03, 6e-3  # in the `study` recipe
 GENTLE_MUON = 0.02  # the most that EUSR and PPON bear; a very short run would have five times that
 OUR_TERMS = ("perceptual", "adversarial", "pixel", "edge", "texture", "energy", "colour")
 CURVE_COLUMNS = ("arm", "seed", "class", "stage", "step", "discriminator", "rgb_psnr", "colour_error", "vgg_distance")
@@ -230,8 +230,8 @@ class Recipe:
         perceptual = replace(perceptual, backbone=self.perceptual.loss.backbone, own=self.perceptual.loss.own)
         first, second = replace(self.pixel, loss=pixel), replace(self.perceptual, loss=self._steadied(perceptual, name))
         if self.steadies_peers and name in ("SRGAN", "CX", "RankSRGAN"):  # whose 9×9 convs want a lower Adam rate
-            first = replace(first, rate=FAST.pixel.rate, muon_rate=first.muon_rate and SRGANS_MUON[0])
-            second = replace(second, muon_rate=second.muon_rate and SRGANS_MUON[1], whitens=first.whitens)
+            first = replace(first, rate=FAST.pixel.rate, muon_rate=first.muon_rate and SRGANS_PIXEL_MUON)
+            second = replace(second, muon_rate=second.muon_rate and SRGANS_PERCEPTUAL_MUON, whitens=first.whitens)
         if name == "PPON":  # whose every branch starts from nothing, and so at stage 1's rates
             second = replace(second, branch="perception", rate=first.rate, muon_rate=first.muon_rate)
             first = replace(first, branch="content", steps=max(first.steps - second.for_structure().steps, 1))
